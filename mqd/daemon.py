@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from mqd import config_file
+from mqd.beanstalk import server as beanstalk
 from mqd.clock import Clock
 from mqd.config import Config, Relay
 from mqd.delivery.interface import Transport
@@ -22,7 +23,9 @@ from mqd.http.server import Door, serve
 from mqd.model import Fault, Unavailable
 from mqd.pickup import Pickup
 from mqd.queue.core import Queue
+from mqd.queue.incidents import Incidents
 from mqd.queue.outlet import Outlet
+from mqd.smtp import server as smtp
 from mqd.storage.journal import Journal
 from mqd.trust import server_context
 
@@ -61,6 +64,7 @@ class Daemon:
         self._clock = clock
         self._path = path
         self._keyless = keyless
+        self._incidents = Incidents(clock)
         self._tls = tls_contexts(config)
         self._stop = asyncio.Event()
         self._failure: BaseException | None = None
@@ -74,7 +78,7 @@ class Daemon:
     async def run(self, on_ready: Callable[[str], None]) -> None:
         """`on_ready` is given the API's base URL."""
         transports = make_transports(self._config, self._clock)
-        async with Journal.open(self._config.journal_file, self._clock) as journal:
+        async with Journal.open(self._config.journal_file, self._clock, self._incidents.note) as journal:
             journal.damage.add_done_callback(lambda _: self.stop())
             writer = self._supervise(journal.writer.run())
             serving = self._supervise(self._serve(journal, transports, on_ready))
@@ -114,7 +118,7 @@ class Daemon:
     async def _serve(
         self, journal: Journal, transports: dict[str, Transport], on_ready: Callable[[str], None]
     ) -> None:
-        queue = await Queue.open(self._config, journal, self._clock)
+        queue = await Queue.open(self._config, journal, self._incidents, self._clock)
         async with AsyncExitStack() as stack:
             self._pickup = Pickup(queue)
             stack.push_async_callback((poster := Poster()).close)
@@ -124,14 +128,10 @@ class Daemon:
             door = Door(Api(queue, self.reload), queue, keyless=self._keyless)
             url = await stack.enter_async_context(serve(door, queue, self._tls.get("http")))
             if settings := self._config.smtp:
-                from mqd.smtp import server  # dead weight without [smtp]
-
                 await stack.enter_async_context(
-                    server.serve(settings, queue, self._tls.get("smtp"), keyless=self._keyless)
+                    smtp.serve(settings, queue, self._tls.get("smtp"), keyless=self._keyless)
                 )
             if self._config.beanstalk:
-                from mqd.beanstalk import server as beanstalk
-
                 await stack.enter_async_context(
                     beanstalk.serve(self._config.beanstalk, queue.jobs, self._clock)
                 )

@@ -21,6 +21,7 @@ from hypothesis.stateful import (
 from mqd.config import Config, Relay, Retry, Storage
 from mqd.model import HOUR, Abilities, Blame, Outcome, State
 from mqd.queue.core import Queue
+from mqd.queue.incidents import Incidents
 from mqd.queue.submission import Features, Submission
 from mqd.scheduler import lanes
 from mqd.scheduler.health import RelayHealth
@@ -62,9 +63,11 @@ class QueueAgainstModel(RuleBasedStateMachine):
             storage=Storage(min_free=Size(0), retention=Duration(10_000 * HOUR)),
         )
         self.stack = AsyncExitStack()
-        self.journal = await self.stack.enter_async_context(Journal.open(config.journal_file, self.clock))
+        self.incidents = Incidents(self.clock)
+        opening = Journal.open(config.journal_file, self.clock, self.incidents.note)
+        self.journal = await self.stack.enter_async_context(opening)
         self.writer = asyncio.create_task(self.journal.writer.run())
-        self.queue = await Queue.open(config, self.journal, self.clock)
+        self.queue = await Queue.open(config, self.journal, self.incidents, self.clock)
         self.dispatcher = self.queue.dispatcher
         self.health = RelayHealth(1, config.retry, 0)
         self.chores = [asyncio.create_task(chore) for chore in self.queue.chores()]

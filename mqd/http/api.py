@@ -9,7 +9,7 @@ from msgspec import to_builtins
 from msgspec.structs import asdict, astuple
 
 from mqd import protocol
-from mqd.http import requests, send, send_raw
+from mqd.http import metrics, requests, send, send_raw
 from mqd.http.body import Upload
 from mqd.http.jobs import JobMethods
 from mqd.http.outcomes import Outcomes
@@ -132,8 +132,6 @@ class Api:
         return 200, {"points": await self._queue.history.points(asked.span)}
 
     async def metrics(self, key: Key, upload: Upload) -> Reply:
-        from mqd.http import metrics  # most daemons are never asked
-
         return 200, Document(
             metrics.render(await self._queue.stats()), {"Content-Type": metrics.CONTENT_TYPE}
         )

@@ -8,7 +8,7 @@ import socket
 from email.utils import formatdate
 from functools import lru_cache
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import msgspec
 
@@ -16,11 +16,9 @@ from mqd.mail import headers, mime, transfer
 from mqd.mail.raw.entity import Entity
 from mqd.mail.raw.refit import Allowed, refit
 from mqd.mail.seals import Seals, Subscription
-from mqd.mail.templates import UNSUBSCRIBE_URL, TemplateError, values_for
+from mqd.mail.templates import UNSUBSCRIBE_URL, TemplateError, template, values_for
+from mqd.mail.templates.template import Rendered
 from mqd.model import SECOND, Abilities, Content, Extras, Job, Message, Raw, SharedPiece, message_id_header
-
-if TYPE_CHECKING:
-    from mqd.mail.templates.template import Rendered
 
 Sender = tuple[str, str | None]
 
@@ -136,8 +134,6 @@ class PersonalLetter(Letter):
     __slots__ = ("_encoded", "_template", "_values")
 
     def __init__(self, message: Message, content: Content, default_sender: Sender, seals: Seals) -> None:
-        from mqd.mail.templates import template
-
         super().__init__(message, content, default_sender, seals)
         extras = cast(Extras, content.extras)
         self._values = _decode_values(extras.values or b"{}")
@@ -176,7 +172,7 @@ class PersonalLetter(Letter):
         rendered, _ = self._render(job)
         return rendered.subject, "".join(rendered.body), (rendered.html and "".join(rendered.html)) or None
 
-    def _render(self, job: Job) -> "tuple[Rendered, set[str]]":
+    def _render(self, job: Job) -> tuple[Rendered, set[str]]:
         """Also gives the segments that every copy may have."""
         if isinstance(self._template, TemplateError):
             raise TemplateError(str(self._template))

@@ -4,10 +4,10 @@ import base64
 import hmac
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 UNSUBSCRIBE_PATH = "/public/unsubscribe/"
 
@@ -25,9 +25,7 @@ class Seals:
         self._secret = secret
 
     @cached_property
-    def _cipher(self) -> "AESSIV":
-        from cryptography.hazmat.primitives.ciphers.aead import AESSIV
-
+    def _cipher(self) -> AESSIV:
         return AESSIV(hmac.digest(self._secret, b"unsubscribe", "sha256"))
 
     def link(self, base: str, subscription: Subscription) -> str:
@@ -36,8 +34,6 @@ class Seals:
         return f"{base}{UNSUBSCRIBE_PATH}{base64.urlsafe_b64encode(sealed).decode().rstrip('=')}"
 
     def open_link(self, token: str) -> Subscription | None:
-        from cryptography.exceptions import InvalidTag
-
         try:
             text = self._cipher.decrypt(base64.urlsafe_b64decode(token + "=="), None)
         except (InvalidTag, ValueError):

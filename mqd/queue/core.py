@@ -16,6 +16,7 @@ from mqd.queue.estimates import Estimates
 from mqd.queue.halts import Halts
 from mqd.queue.history import History
 from mqd.queue.housekeeper import Housekeeper
+from mqd.queue.incidents import Incidents
 from mqd.queue.jobs.verbs import Jobs
 from mqd.queue.keyring import Keyring
 from mqd.queue.letters import Letters
@@ -38,10 +39,17 @@ from mqd.storage.journal import Journal
 
 class Queue:
     def __init__(
-        self, config: Config, journal: Journal, clock: Clock, last_message: int, seals: Seals
+        self,
+        config: Config,
+        journal: Journal,
+        incidents: Incidents,
+        clock: Clock,
+        last_message: int,
+        seals: Seals,
     ) -> None:
         self.config = config
         self.clock = clock
+        self.incidents = incidents
         letters, signer = Letters(default_sender(config), seals), Signer(config.dkim, clock)
         self.room = Room(journal.folder, config.storage, clock)
         self.suppression = Suppression(journal, self.room, clock)
@@ -76,7 +84,7 @@ class Queue:
         self.jobs = Jobs(journal, self.room, config.jobs, clock)
         self._rest = Rest(journal, clock)
         self.uploads = Uploads(config.limits)
-        self.reporters: list[Callable[[], list[Trouble]]] = [self.reports.trouble]  # doors add theirs
+        self.reporters: list[Callable[[], list[Trouble]]] = [self.reports.trouble, incidents.trouble]
         self.keys = Keyring(journal, clock)
         self._stats = Stats(
             journal,
@@ -93,12 +101,14 @@ class Queue:
         )
 
     @classmethod
-    async def open(cls, config: Config, journal: Journal, clock: Clock) -> Self:
+    async def open(cls, config: Config, journal: Journal, incidents: Incidents, clock: Clock) -> Self:
         """The journal's writer must be running."""
         last_message, last_ready_at, flows = await journal.read(reads.starting_point)
         clock.resume_from(last_ready_at)
         check_providers(config)
-        queue = cls(config, journal, clock, last_message, Seals(await journal.writer.call(reports.secret)))
+        queue = cls(
+            config, journal, incidents, clock, last_message, Seals(await journal.writer.call(reports.secret))
+        )
         queue._follow_outcomes(config)
         await queue.keys.load(config.admin_key_file)
         await queue.halts.load()

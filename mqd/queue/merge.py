@@ -6,17 +6,15 @@ have the same values present, and the same text in those that can decide the res
 
 import asyncio
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from mqd.mail.recipients import Batch
 from mqd.mail.table import Rows
-from mqd.mail.templates import UNSUBSCRIBE_URL, TemplateError, has_syntax, values_for
+from mqd.mail.templates import UNSUBSCRIBE_URL, TemplateError, has_syntax, template, values_for
+from mqd.mail.templates.template import Rendered, Template
 from mqd.model import Content, Extras, Invalid, Mailbox, Recipient, TooLarge, address_of, name_of
-
-if TYPE_CHECKING:
-    from mqd.mail.templates.template import Rendered, Template
 
 MAX_OWN_VALUES = 32 << 10
 
@@ -129,7 +127,7 @@ class Merge:
         )
 
     @property
-    def _parsed(self) -> "Template":
+    def _parsed(self) -> Template:
         assert self._template
         return self._template
 
@@ -196,9 +194,7 @@ class Merge:
         return TemplateError(f"{error}{place}{columns}", error.field)
 
 
-async def _parse(content: Content) -> "Template":
-    from mqd.mail.templates import template
-
+async def _parse(content: Content) -> Template:
     return template.recall(content) or await asyncio.to_thread(template.parse, content)
 
 

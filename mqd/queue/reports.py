@@ -8,7 +8,11 @@ from typing import Any
 
 from mqd.clock import Clock
 from mqd.config import Config, Provider
-from mqd.mail.reports import Finding, Kind
+from mqd.mail.raw import entity
+from mqd.mail.reports import Finding, Kind, proofs, providers
+from mqd.mail.reports.parse import parse
+from mqd.mail.reports.providers.postmark import POSTMARK_HEADER
+from mqd.mail.reports.providers.ses import confirmation_url
 from mqd.model import (
     POSITION_BITS,
     SECOND,
@@ -35,8 +39,6 @@ _TOKENS_KEPT = 50_000
 
 def check_providers(config: Config) -> None:
     for each in config.providers:
-        from mqd.mail.reports import proofs
-
         try:
             proofs.check_secret(each.kind, each.secret or "")
         except ValueError as error:
@@ -56,16 +58,12 @@ class Reports:
     def configure(self, accounts: list[Provider]) -> None:
         self._providers, self._dispatcher.echoed_header = accounts, None
         if any(each.kind == "postmark" for each in accounts):
-            from mqd.mail.reports.providers.postmark import POSTMARK_HEADER
-
             self._dispatcher.echoed_header = POSTMARK_HEADER
 
     def is_return_path(self, address: str) -> bool:
         return self._dispatcher.letters.seals.open_return_path(address) is not None
 
     async def take_mail(self, data: bytes, source: str, envelope: list[str]) -> list[dict[str, Any]]:
-        from mqd.mail.reports.parse import parse
-
         findings = await asyncio.to_thread(parse, data)
         if not findings:
             row = (self._clock.wall(), source, None, None, None, _subject(data), None, "it is no report")
@@ -75,9 +73,6 @@ class Reports:
         return await self._take(findings, source)
 
     async def take_events(self, kind: str, headers: Mapping[str, str], body: bytes) -> None:
-        from mqd.mail.reports import proofs, providers
-        from mqd.mail.reports.providers.ses import confirmation_url
-
         refusals: list[Unauthorized] = []
         for each in (accounts := self.accounts(kind)):
             try:
@@ -200,7 +195,5 @@ class Reports:
 
 
 def _subject(data: bytes) -> str:
-    from mqd.mail.raw import entity
-
     mail = entity.Entity(entity.with_crlf(data[: 64 << 10]))
     return readable(entity.words(mail.header_text(mail.get(b"subject")[:500])))

@@ -4,14 +4,12 @@ import asyncio
 import os
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 from mqd.clock import Clock
 from mqd.config import Dkim
+from mqd.mail import dkim
+from mqd.mail.dkim import Key
 from mqd.model import SECOND, Fault
-
-if TYPE_CHECKING:
-    from mqd.mail.dkim import Key
 
 _threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "dkim")
 
@@ -22,15 +20,13 @@ class Signer:
         self._clock = clock
         if not settings:
             return
-        from mqd.mail import dkim  # `cryptography` takes 7 MB
 
-        self._sign = dkim.sign
         for key in map(dkim.load, settings):
             if any(other.name == key.name for other in self.keys.setdefault(key.domain, [])):
                 raise Fault(f"two [[dkim]] sections are both for {key.name}; give each key its own selector")
             self.keys[key.domain].append(key)
 
-    def keys_for(self, sender: str) -> "list[Key]":
+    def keys_for(self, sender: str) -> list[Key]:
         """Those of the sender's domain, or of the nearest one above it, which DMARC also accepts."""
         domain = sender.rpartition("@")[2]
         while domain and domain not in self.keys:
@@ -40,5 +36,5 @@ class Signer:
     def sign(self, sender: str, pieces: list[bytes]) -> Awaitable[None] | None:
         if keys := self.keys_for(sender):
             seconds = self._clock.wall() // SECOND
-            return asyncio.get_running_loop().run_in_executor(_threads, self._sign, pieces, keys, seconds)
+            return asyncio.get_running_loop().run_in_executor(_threads, dkim.sign, pieces, keys, seconds)
         return None

@@ -13,17 +13,17 @@ from mqd.model import Fault
 from mqd.storage import database
 from mqd.storage.database import Database
 from mqd.storage.folder import Folder
-from mqd.storage.writer import Writer
+from mqd.storage.writer import OnIncident, Writer
 
 T = TypeVar("T")
 
 
 class Journal:
-    def __init__(self, path: Path, folder: Folder, clock: Clock) -> None:
+    def __init__(self, path: Path, folder: Folder, clock: Clock, on_incident: OnIncident) -> None:
         self.path = path
         self.folder = folder
         self.writing = Database(path, "rw")
-        self.writer = Writer(self.writing, clock, folder.drop_ballast)
+        self.writer = Writer(self.writing, clock, folder.drop_ballast, on_incident)
         self.damage: asyncio.Future[Fault] = asyncio.get_running_loop().create_future()
         self._lookups = Database(path, "ro")
         self._searches = Database(path, "ro")
@@ -74,12 +74,12 @@ class Journal:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, path: Path, clock: Clock) -> AsyncIterator["Journal"]:
+    async def open(cls, path: Path, clock: Clock, on_incident: OnIncident) -> AsyncIterator["Journal"]:
         async with AsyncExitStack() as stack:
             folder = Folder(path.parent)
             stack.callback(folder.close)
             database.inspect(path)
-            journal = cls(path, folder, clock)
+            journal = cls(path, folder, clock, on_incident)
             stack.push_async_callback(journal._close)
             try:
                 if not path.exists():

@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 OnCommit = Callable[[Any, Any], None]  # item, result
 OnFailure = Callable[[Unavailable], None]
+OnIncident = Callable[[str, BaseException], None]  # what could not be done, and why
 Entry = tuple[Any, OnCommit, OnFailure | None]
 Batch = dict[Step, list[Entry]]
 
@@ -44,7 +45,9 @@ _PASSING_ERRORS = {
 
 
 class Writer:
-    def __init__(self, database: Database, clock: Clock, on_error: Callable[[], None]) -> None:
+    def __init__(
+        self, database: Database, clock: Clock, on_error: Callable[[], None], on_incident: OnIncident
+    ) -> None:
         self.after_commit: list[Callable[[], None]] = []
         self.worked = 0.0  # seconds spent on commits
         self.error: str | None = None  # why the last write failed, until one succeeds
@@ -52,6 +55,7 @@ class Writer:
         self._database = database
         self._clock = clock
         self._on_error = on_error
+        self._on_incident = on_incident
         self._loop = asyncio.get_running_loop()
         self._transactor = Transactor()
         self._quickest = math.inf  # of the commits that wrote, which is about what a sync takes

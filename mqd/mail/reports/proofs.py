@@ -6,15 +6,16 @@ import hmac
 import json
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import msgspec
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+from cryptography.hazmat.primitives.serialization import load_der_public_key
 from msgspec import Struct
 
 from mqd.model import Unauthorized
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 # A retry may carry the first attempt's timestamp. Mailgun retries for 8 hours, SendGrid for 24.
 MAX_AGE_SECONDS = {"mailgun": 9 * 3600, "sendgrid": 25 * 3600}
@@ -102,12 +103,7 @@ def _check_mailgun(secret: str, body: bytes, now_seconds: float) -> None:
     _check_age("mailgun", str(proof.timestamp), now_seconds)
 
 
-def _sendgrid_key(secret: str) -> "EllipticCurvePublicKey":
-    # Imported late: `cryptography` takes 7 MB.
-    from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.serialization import load_der_public_key
-
+def _sendgrid_key(secret: str) -> EllipticCurvePublicKey:
     try:
         key = load_der_public_key(base64.b64decode(secret))
     except (ValueError, UnsupportedAlgorithm):
@@ -118,10 +114,6 @@ def _sendgrid_key(secret: str) -> "EllipticCurvePublicKey":
 
 
 def _check_sendgrid(secret: str, headers: Mapping[str, str], body: bytes, now_seconds: float) -> None:
-    from cryptography.exceptions import InvalidSignature
-    from cryptography.hazmat.primitives import hashes
-    from cryptography.hazmat.primitives.asymmetric import ec
-
     signature, timestamp = headers.get(_SENDGRID_SIGNATURE), headers.get(_SENDGRID_TIMESTAMP)
     if not signature or not timestamp:
         raise Unauthorized("the request is not signed; turn on SendGrid's signed event webhook")

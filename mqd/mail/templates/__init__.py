@@ -1,4 +1,4 @@
-"""Liquid templates. Importing python-liquid costs 8 MB, so other modules do it on first use."""
+"""Liquid templates: what the rest of mqd needs to know of them without parsing one."""
 
 from collections.abc import Mapping
 from typing import Any
