@@ -18,7 +18,8 @@ from mqd.units import DEFAULT_PORT, Duration, Listen, Network, RateLimit, Size, 
 EVENTS = (
     *(f"mail.{each}" for each in ("sent", "deferred", "failed", "expired", "suppressed")),
     *(f"mail.{each}" for each in ("delivered", "bounced", "complained", "unsubscribed")),
-    *("list.paused", "relay.failing", "relay.recovered", "disk.failing", "disk.recovered"),
+    "list.paused",
+    *(f"{part}.{news}" for part in ("relay", "queue", "jobs", "disk") for news in ("failing", "recovered")),
 )
 
 

@@ -1,4 +1,7 @@
-"""Builds the parts, supervises their tasks, and stops them in order. A task that dies stops the daemon."""
+"""Builds the parts, supervises their tasks, and stops them in order.
+
+A background task that fails is started again. If the writer, a server or a pool dies, the daemon stops.
+"""
 
 import asyncio
 import logging
@@ -122,7 +125,11 @@ class Daemon:
         async with AsyncExitStack() as stack:
             self._pickup = Pickup(queue)
             stack.push_async_callback((poster := Poster()).close)
-            for chore in (*queue.chores(), queue.webhooks.run(poster.post), self._pickup.run()):
+            for chore in (
+                *queue.chores(),
+                self._incidents.keep_running("call webhooks", lambda: queue.webhooks.run(poster.post)),
+                self._incidents.keep_running("read the drop folder", self._pickup.run),
+            ):
                 stack.push_async_callback(_cancel, self._supervise(chore))
             stack.push_async_callback(self._wait_for_pools)
             door = Door(Api(queue, self.reload), queue, keyless=self._keyless)
@@ -149,6 +156,7 @@ class Daemon:
             if running is None or running.outlet.health.pause:
                 outlet = queue.relays.outlet(relay.name, relay.connections)
                 running = _Running(relay, outlet, Pool(outlet, transports[relay.name], self._clock))
+                outlet.is_connected = running.pool.is_connected
                 task = self._supervise(running.pool.run())
                 self._pools[task] = running.pool
                 task.add_done_callback(self._pools.pop)

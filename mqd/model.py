@@ -98,6 +98,7 @@ class Blame(StrEnum):
     LOGIN = "login"
     TLS = "tls"
     UNREACHABLE = "unreachable"
+    SHORTAGE = "shortage"  # mqd itself ran short of memory, file descriptors or threads
 
 
 class Outcome(Struct, gc=False):

@@ -80,6 +80,25 @@ DOT      message     552 5.3.4 Message size exceeds fixed limit
 DOT      message     552 Requested mail action aborted: exceeded storage allocation
 DOT      message     554 Transaction failed: Message length is more than 10485760 bytes long
 DOT      message     550 5.6.0 Invalid header found
+RCPT     quota       550 Requested action not taken: mailbox unavailable Failure sending mail. Try again later
+DOT      quota       552 今日发送额度已用完
+AUTH     quota       451 Authentication failed: Maximum credits exceeded
+MAIL     throttled   550 Connection frequency limited
+RCPT     crowded     450 RP:DRC
+RCPT     crowded     450 RP:CCL
+MAIL     denied      502 5.7.0 Your SMTP account is not yet activated
+DOT      denied      551 Main account unavailable
+RCPT     denied      504 5.5.2 <vm>: Helo command rejected: need fully-qualified hostname
+RCPT     recipient   450 4.2.1 The user you are trying to contact is receiving email too quickly
+RCPT     recipient   450 4.2.1 The recipient has exceeded message rate limit
+RCPT     recipient   554 5.2.121
+DOT      recipient   554 5.2.121 Recipient's per hour message receive limit from specific sender exceeded
+RCPT     recipient   550 Mailbox unavailable or access denied
+DOT      recipient   550 The recipient may contain a non-existent account, please check the recipient address
+RCPT     recipient   559 Invalid rcptto
+RCPT     recipient   550 5.7.1 No such user!
+RCPT     unclear     550 Mailbox temporarily unavailable
+DOT      unclear     552 Kontingent erschoepft
 MAIL     unclear     451 4.3.0 Temporary system problem
 RCPT     unclear     450 4.3.0 Error: command failed
 RCPT     unclear     452 4.3.1 Insufficient system storage

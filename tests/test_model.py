@@ -24,6 +24,7 @@ from mqd.queue.core import Queue
 from mqd.queue.incidents import Incidents
 from mqd.queue.submission import Features, Submission
 from mqd.scheduler import lanes
+from mqd.scheduler.evidence import Ruling
 from mqd.scheduler.health import RelayHealth
 from mqd.storage import halts
 from mqd.storage.journal import Journal
@@ -119,7 +120,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
             self.dispatcher.recorder.sent(lease.job, lease.message, "relay", outcome, lambda: None)
         else:
             self.dispatcher.recorder.refused(
-                lease.job, lease.message, "relay", outcome, self.health, lambda: None
+                lease.job, lease.message, "relay", Ruling(outcome), self.health, lambda: None
             )
         self.tries[address] += result == "deferred"
         spent = self.tries[address] >= MAX_ATTEMPTS

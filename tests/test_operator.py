@@ -132,13 +132,13 @@ async def test_a_json_log_stays_short_in_an_outage_and_holds_no_secret(spawn, re
 async def test_stats_does_not_call_a_hung_relay_or_failing_mail_well(mqd, relay):
     relay.refuse("RCPT", "550 5.1.1 No such user")
     message = (await mqd.send(people(5), wait=20))["id"]
-    assert "5 failed" in (await mqd.ctl("stats"))[1].splitlines()[0]
+    assert "refused 5 of the last 5 mails" in (await mqd.ctl("stats"))[1].splitlines()[0]
     assert f"retry {message} --recipient user1@example.com" in (await mqd.ctl("show", "user1@example.com"))[1]
     relay.behave()
     relay.refuse("MAIL", STALL)
     await mqd.send()
     await mqd.reaches(failed=5, sending=1)
     mqd.clock.skip(90)
-    assert "has not answered" in (await mqd.get("stats"))["problems"][0]
+    assert "has not answered" in (await mqd.get("stats"))["problems"][-1]
     relay.behave()
     relay.resume()

@@ -1,6 +1,5 @@
 """Which mail goes when: order, lanes, fairness, retries and expiry."""
 
-import itertools
 import time
 from datetime import datetime
 
@@ -14,6 +13,8 @@ GREYLISTED = "450 4.2.0 Greylisted, please come back"
 
 async def release(mqd, relay, count):
     """Give a holding daemon one connection, and return the recipients in the order sent."""
+    # A list enters the heap one commit after its 202. Commits are in order, so any later write waits for it.
+    await mqd.post("key.create", name="a-later-write")
     mqd.configure(smtp(relay.port, connections=1))
     await mqd.post("config.reload")
     await mqd.reaches(sent=count)
@@ -42,7 +43,7 @@ async def test_lists_take_turns(holding, relay):
     await holding.send(people(1500, "a"))
     await holding.send(people(150, "b"))
     first = [recipient[0] for recipient in (await release(holding, relay, 1650))[:300]]
-    assert first.count("b") >= 149 and max(len(list(run)) for _, run in itertools.groupby(first)) <= 2
+    assert first == ["a", "b"] * 150
 
 
 async def test_more_lists_than_fit_in_memory_all_finish(holding, relay):

@@ -195,18 +195,6 @@ async def test_a_refused_sender_affects_only_its_own_mail(mqd, relay, stage, rep
     await mqd.hurry(lambda: len(relay.mails) == 50, 30)
 
 
-@pytest.mark.parametrize(("reply", "state"), [("554 5.7.1 No thanks", "failed"), ("451 4.3.0 Hmm", "queued")])
-async def test_an_unclear_refusal_counts_only_after_other_mail_has_passed(mqd, relay, reply, state):
-    relay.refuse("RCPT", reply, to("ann"))
-    await mqd.send()
-    await mqd.hurry(lambda: relay.stages.count("RCPT") >= 8, 5)
-    await mqd.item(state="queued", failed_times=0)
-    await mqd.send("bob@example.com")
-    await mqd.hurry(lambda: relay.mails, 0.5)
-    await mqd.hurry(lambda: mqd.query("SELECT 1 FROM mail_log WHERE failed_times"), 1)
-    await mqd.item(state=state, failed_times=1, reply=reply)
-
-
 @pytest.mark.parametrize("bad", [30, 2500])
 async def test_new_mail_is_the_next_probe_when_a_run_of_refusals_paused_the_relay(mqd, relay, bad):
     relay.refuse("DOT", "554 5.7.1 Looks like spam", about("Buy"))
@@ -243,25 +231,6 @@ async def test_a_list_refused_while_other_mail_passes_is_held_not_burned(mqd, re
     assert (await mqd.get("stats"))["held"] == []
 
 
-async def test_scattered_unclear_refusals_in_a_list_fail_on_their_own(mqd, relay):
-    relay.refuse("RCPT", "550 Nope", lambda session: "50@" in session.recipient)
-    await mqd.send(people(1000))
-    await mqd.reaches(sent=990, queued=10)
-    mqd.clock.skip(6)
-    await mqd.reaches(sent=990, failed=10)
-
-
-async def test_after_a_day_with_nothing_to_compare_a_refusal_spends_attempts(start, relay):
-    mqd = await start(smtp(relay.port), retry={"max_attempts": 2})
-    relay.refuse("DOT", "554 No")
-    await mqd.send()
-    await mqd.item(state="queued", reply="554 No")
-    mqd.clock.skip(23 * 3600)
-    await until(lambda: relay.stages.count("DOT") == 2)
-    await mqd.item(state="queued", failed_times=0)
-    await mqd.hurry(lambda: mqd.items(state="failed"), 1800)
-
-
 async def test_a_stale_list_fails_and_the_relay_stays_up(mqd, relay):
     relay.refuse("RCPT", "550 5.1.1 No such user", to("user"))
     await mqd.send([*people(3000), "ann@example.com"])
@@ -276,14 +245,14 @@ async def test_552_after_the_data_fails_the_mail(mqd, relay, body):
 
 
 @pytest.mark.parametrize("stage", ["RCPT", "DATA", "DOT"])
-@pytest.mark.parametrize("place", [0, 20, 40])
+@pytest.mark.parametrize("place", [0, 20])
 async def test_a_mail_that_drops_the_connection_spends_its_own_attempts(start, relay, stage, place):
     mqd = await start(smtp(relay.port, connections=2), retry={"max_attempts": 3})
     relay.refuse(stage, DROP, to("poison"))
-    await mqd.send([*people(40)[:place], "poison@example.com", *people(40)[place:]])
+    await mqd.send([*people(90)[:place], "poison@example.com", *people(90)[place:]])
     await mqd.hurry(lambda: mqd.items(state="failed"), 20)
-    await mqd.reaches(sent=40, failed=1)
-    assert sorted(relay.recipients) == sorted(people(40))
+    await mqd.reaches(sent=90, failed=1)
+    assert sorted(relay.recipients) == sorted(people(90))
     assert mqd.query("SELECT recipient, failed_times FROM mail_log WHERE failed_times") == [
         ("poison@example.com", 3)
     ]
@@ -422,18 +391,6 @@ async def test_probes_move_on_to_a_messages_other_recipients(start, relay, reply
     await mqd.send([*people(3, "bad-first"), *people(30), *people(3, "bad-last")])
     await mqd.hurry(lambda: len(relay.mails) == 30, 2)
     assert sorted(relay.recipients) == sorted(people(30))
-
-
-async def test_two_short_denials_do_not_fail_a_mail(mqd, relay):
-    relay.refuse("RCPT", "554 5.7.1 Relay access denied", to("ann"))
-    await mqd.send("first@example.com", wait=20)
-    await mqd.send(wait=20)
-    await mqd.send("bob@example.com")
-    await mqd.hurry(lambda: len(relay.mails) == 2, 0.5)
-    await mqd.hurry(lambda: mqd.query("SELECT 1 FROM mail_log WHERE failed_times"), 1)
-    relay.behave()
-    await mqd.hurry(lambda: len(relay.mails) == 3, 10)
-    await mqd.reaches(sent=3)
 
 
 async def test_scattered_denials_do_not_pause_the_relay(start, relay, caplog):

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from mqd.advice import specific_advice
 from mqd.cli.client import Client
 from mqd.cli.commands import EXIT_REFUSED, command, shared_options
 from mqd.model import Fault, address_of
@@ -78,7 +79,7 @@ def test(client: Client, name: str | None, sender: str | None, to: str | None) -
             "failed_step": tried.failure and tried.failure.step,
             "cause": tried.failure and tried.failure.blame,
             "reply": tried.failure and tried.failure.reply,
-            "advice": tried.failure and _STEPS[tried.failure.step][1],
+            "advice": tried.failure and (specific_advice(tried.failure) or _STEPS[tried.failure.step][1]),
         }
         for tried in trial.try_relays(settings, relays, sender, to)
     ]

@@ -54,6 +54,13 @@ def _show(answer: dict[str, Any]) -> None:
             fg="yellow",
             bold=True,
         )
+    elif not answer["trouble"] and answer["deferred"]:
+        click.secho(
+            f"Running, but some mail is deferred. {waiting:,} waiting, "
+            f"{answer['last_minute']['sent']:,} sent in the last minute.",
+            fg="yellow",
+            bold=True,
+        )
     elif not answer["trouble"]:
         click.secho(
             f"All is well. {waiting:,} waiting, {answer['last_minute']['sent']:,} sent in the last minute.",
@@ -69,6 +76,10 @@ def _show(answer: dict[str, Any]) -> None:
     oldest = answer["oldest_waiting"]
     click.echo(f"\nLast minute:     {recent}")
     click.echo(f"Oldest waiting:  {span(oldest['seconds']) if oldest else 'none'}")
+    if deferred := answer["deferred"]:
+        count = f"{deferred['count']:,}{' or more' if deferred['count'] >= 1000 else ''}"
+        click.echo(f"Deferred:        {count}; the next attempt is {until(deferred['next_attempt_at'])}")
+        click.echo(f"Commonest reply: {for_terminal(deferred['reply'])}")
     for paused in answer["paused"]:
         click.echo(f"Paused:          {paused['id']}, with {paused['queued']:,} waiting")
     if count := answer["paused_recipients"]:

@@ -35,6 +35,9 @@ class Source(Protocol):
 
     def crowded(self, others: int) -> None: ...
 
+    def note_error(self, what: str, error: Exception) -> None:
+        """Report an unexpected error. `what` completes the sentence "mqd could not ..."."""
+
 
 class Session(Protocol):
     """One connection. Every failure is an outcome, never an exception."""

@@ -6,6 +6,7 @@ import math
 from mqd.clock import Alarm, Clock
 from mqd.delivery.interface import Session, Source, Transport
 from mqd.model import SECOND, Blame, Lease, Outcome, Unavailable
+from mqd.shortage import is_shortage
 
 STOP_GRACE = 20 * SECOND
 IDLE_TIMEOUT = 30 * SECOND
@@ -62,6 +63,9 @@ class Pool:
     def connections(self) -> int:
         return len(self._workers) - self._connecting
 
+    def is_connected(self) -> bool:
+        return any(worker.session and worker.session.usable for worker in self._workers)
+
     async def run(self) -> None:
         """Returns after `stop`, once the last connection has closed."""
         try:
@@ -115,7 +119,9 @@ class Pool:
 
     async def _serve(self, worker: _Worker) -> None:
         try:
-            session = await self._transport.connect()
+            session: Session | Outcome = await self._transport.connect()
+        except Exception as error:
+            session = self._own_error("connect", error, Blame.UNREACHABLE)
         finally:
             self._connecting -= 1
         if isinstance(session, Outcome):
@@ -140,33 +146,44 @@ class Pool:
         source = self._source
         lease: Lease | None = None
         while lease := lease or self._lease(session) or await self._rest(worker, session):
-            outcome = await session.announce(lease)
-            if outcome is None:
-                try:
-                    for preparation in lease.preparations:
-                        await preparation
-                except Unavailable:
-                    session.abort()
-                while worker.uncommitted >= MAX_UNCOMMITTED and session.usable:
-                    worker.gate = self._loop.create_future()
-                    await worker.gate
-                if self._stopping.is_set() or not source.may_send(lease):
-                    session.abort()  # SMTP has no other way out of DATA
-                worker.since = self._clock.now()
-                rider = worker.following = (
-                    self._lease(session) if session.pipelines and self._prompt else None
-                )
-                if rider:
-                    self._ride_alarm.ring_by(worker.since + _LONGEST_RIDE)
-                outcome = await session.send(lease, rider)
-                self._prompt = self._clock.now() < worker.since + _LONGEST_RIDE
-                if rider is not worker.following:
-                    session.abort()
+            try:
+                outcome = await session.announce(lease) or await self._hand_over(worker, session, lease)
+            except Exception as error:
+                session.abort()
+                outcome = self._own_error("send a mail", error, Blame.UNCLEAR)
             worker.uncommitted += 1
             source.settle(lease, outcome, worker.committed)
             if outcome.blame is Blame.CROWDED:
                 source.crowded(len(self._workers) - 1)
             lease, worker.following = worker.following, None
+
+    async def _hand_over(self, worker: _Worker, session: Session, lease: Lease) -> Outcome:
+        """Send the data of a mail whose envelope the relay has taken."""
+        try:
+            for preparation in lease.preparations:
+                await preparation
+        except Unavailable:
+            session.abort()
+        while worker.uncommitted >= MAX_UNCOMMITTED and session.usable:
+            worker.gate = self._loop.create_future()
+            await worker.gate
+        if self._stopping.is_set() or not self._source.may_send(lease):
+            session.abort()  # SMTP has no other way out of DATA
+        worker.since = self._clock.now()
+        rider = worker.following = self._lease(session) if session.pipelines and self._prompt else None
+        if rider:
+            self._ride_alarm.ring_by(worker.since + _LONGEST_RIDE)
+        outcome = await session.send(lease, rider)
+        self._prompt = self._clock.now() < worker.since + _LONGEST_RIDE
+        if rider is not worker.following:
+            session.abort()
+        return outcome
+
+    def _own_error(self, what: str, error: Exception, blame: Blame) -> Outcome:
+        """An error in mqd becomes an outcome that holds the mail, so that it affects nothing else."""
+        self._source.note_error(what, error)
+        blame = Blame.SHORTAGE if is_shortage(error) else blame
+        return Outcome(blame, f"mqd could not {what} ({type(error).__name__}); its log says why")
 
     def _lease(self, session: Session) -> Lease | None:
         if self._stopping.is_set() or not self._takes_more(session) or len(self._workers) > self._limit:

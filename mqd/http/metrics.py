@@ -1,5 +1,6 @@
 """Stats, as Prometheus reads them."""
 
+import math
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -11,6 +12,8 @@ from prometheus_client.registry import Collector
 from mqd.userjob import JobState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_IS_UP = {"up": 1, "connecting": 1, "unknown": math.nan}
 
 
 class _Stats(Collector):
@@ -28,6 +31,11 @@ class _Stats(Collector):
                 "oldest_waiting_seconds",
                 "Age of the oldest mail that is not halted",
                 oldest["seconds"] if oldest else 0,
+            ),
+            (
+                "deferred_recipients",
+                "Recipients that wait for another attempt, counted up to 1,000",
+                stats["deferred"]["count"] if stats["deferred"] else 0,
             ),
             ("disk_free_bytes", "Free space for the journal", stats["disk"]["free"]),
             ("disk_min_free_bytes", "With less, new mail is refused", stats["disk"]["min_free"]),
@@ -48,9 +56,9 @@ class _Stats(Collector):
             ),
             (
                 "relay_up",
-                "Whether the relay takes mail",
+                "Whether the relay takes mail; NaN if that is unknown",
                 ["relay"],
-                {(each["name"],): each["state"] in ("up", "connecting") for each in relays},
+                {(each["name"],): _IS_UP.get(each["state"], 0) for each in relays},
             ),
             (
                 "relay_rate_used",

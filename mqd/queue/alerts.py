@@ -1,11 +1,11 @@
-"""Tells webhooks when a relay or the disk goes bad or recovers, as mail could not."""
+"""Tells webhooks when a relay, the queue, the jobs or the disk go bad or recover, as mail could not."""
 
 from typing import Any
 
 from mqd.clock import Clock
-from mqd.model import SECOND
+from mqd.model import SECOND, Trouble
 from mqd.queue.chore import Chore
-from mqd.queue.relays import Relays
+from mqd.queue.progress import Progress
 from mqd.queue.room import Room
 from mqd.queue.webhooks import Webhooks
 from mqd.storage import events
@@ -16,10 +16,10 @@ _EVERY = 2 * SECOND
 
 class Alerts:
     def __init__(
-        self, webhooks: Webhooks, relays: Relays, room: Room, journal: Journal, clock: Clock
+        self, webhooks: Webhooks, progress: Progress, room: Room, journal: Journal, clock: Clock
     ) -> None:
         self._webhooks = webhooks
-        self._relays = relays
+        self._progress = progress
         self._room = room
         self._journal, self._writer = journal, journal.writer
         self._clock = clock
@@ -40,14 +40,23 @@ class Alerts:
             return None
         if self._clock.now() < self._settled_at:
             return _EVERY
-        for relay in self._relays.status():
-            if relay["state"] != "connecting":
+        progress = await self._progress.snapshot()
+        for relay in progress.relays:
+            is_bad = relay["state"] in ("paused", "down") or relay["reason"] is not None
+            if is_bad or relay["state"] == "up":
                 detail = {"relay": relay["name"], "cause": relay["reason"], "fix": relay["advice"]}
-                await self._note("relay", relay["name"], relay["state"] != "up", detail)
+                await self._note("relay", relay["name"], is_bad, detail)
+        if progress.mail_trouble or not any(relay["reason"] for relay in progress.relays):
+            await self._note_trouble("queue", progress.mail_trouble)
+        await self._note_trouble("jobs", progress.job_trouble)
         free, shortage = self._room.status()
         cause = shortage or (self._writer.error and f"cannot write to the journal: {self._writer.error}")
         await self._note("disk", "", bool(cause), {"free": free, "cause": cause})
         return _EVERY
+
+    async def _note_trouble(self, part: str, trouble: Trouble | None) -> None:
+        detail = {"cause": trouble and trouble.cause, "fix": trouble and trouble.fix}
+        await self._note(part, "", trouble is not None, detail)
 
     async def _note(self, part: str, name: str, is_bad: bool, detail: dict[str, Any]) -> None:
         if is_bad != ((full_name := f"{part} {name}") in self._bad):

@@ -1,4 +1,4 @@
-"""A relay by name, and what all who send through it share: its limits, its pause and its speed."""
+"""A relay by name, and what all who send through it share: its limits, its pause and its record."""
 
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,9 @@ from mqd.config import Relay
 from mqd.model import SECOND, Blame, Lane
 from mqd.queue.rates import Rate
 from mqd.queue.times import iso
+from mqd.scheduler.evidence import Evidence
 from mqd.scheduler.limits import Limiter, Usage
+from mqd.scheduler.recent import RecentAttempts
 from mqd.scheduler.traits import TRAITS
 from mqd.storage import relays
 from mqd.storage.writer import Writer, call_each
@@ -26,6 +28,8 @@ class Channel:
         self.settings: Relay | None = None  # None: only a worker's config has it
         self.outlets: list[Outlet] = []
         self.limiter = Limiter()
+        self.evidence = Evidence(clock.now())
+        self.recent = RecentAttempts()
         self.paused_at: int | None = None  # by the operator; wall time
         self.since = clock.wall()
         self.is_special = False  # it has had rules, a rate or `local = false`, so it is never a guest
@@ -107,6 +111,11 @@ class Channel:
             }
             for window in limiter.windows
         ]
+
+    def is_at_a_limit(self, lane: int) -> bool:
+        """Whether a cap or the pace keeps the lane waiting, or did a moment ago."""
+        opens_at = self.limiter.opens_at(lane)
+        return opens_at is None or opens_at >= self._clock.now() - SECOND
 
     def full_until(self, lane: int) -> str | None:
         """While a cap, and not just the pace, keeps the lane waiting."""

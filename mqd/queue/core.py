@@ -1,6 +1,6 @@
 """The queue as one object: its verbs, wired to one journal and one scheduler."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self
 
 from mqd.clock import Clock
@@ -20,6 +20,7 @@ from mqd.queue.incidents import Incidents
 from mqd.queue.jobs.verbs import Jobs
 from mqd.queue.keyring import Keyring
 from mqd.queue.letters import Letters
+from mqd.queue.progress import Progress
 from mqd.queue.records import Records
 from mqd.queue.relays import Relays, make_router
 from mqd.queue.reports import Reports, check_providers
@@ -54,7 +55,14 @@ class Queue:
         self.room = Room(journal.folder, config.storage, clock)
         self.suppression = Suppression(journal, self.room, clock)
         self.dispatcher = dispatcher = Dispatcher(
-            journal, clock, Judge(config.retry), letters, signer, make_router(config), self.suppression
+            journal,
+            clock,
+            Judge(config.retry),
+            letters,
+            signer,
+            make_router(config),
+            self.suppression,
+            incidents,
         )
         self.halts = Halts(journal, dispatcher.window, clock)
         self.housekeeper = Housekeeper(journal, dispatcher.window, config.storage, clock)
@@ -80,8 +88,9 @@ class Queue:
         self.brake = Brake(journal, self.halts, config.bounces, clock)
         self.reports = Reports(journal, dispatcher, self.brake, clock)
         self.webhooks = Webhooks(journal, dispatcher.window, self.room, clock)
-        self.alerts = Alerts(self.webhooks, self.relays, self.room, journal, clock)
         self.jobs = Jobs(journal, self.room, config.jobs, clock)
+        progress = Progress(journal, dispatcher, self.relays, self.jobs, clock)
+        self.alerts = Alerts(self.webhooks, progress, self.room, journal, clock)
         self._rest = Rest(journal, clock)
         self.uploads = Uploads(config.limits)
         self.reporters: list[Callable[[], list[Trouble]]] = [self.reports.trouble, incidents.trouble]
@@ -91,6 +100,7 @@ class Queue:
             dispatcher,
             self.estimates,
             self.relays,
+            progress,
             self.workers,
             self.webhooks,
             self.brake,
@@ -121,18 +131,19 @@ class Queue:
 
     def chores(self) -> list[Coroutine[Any, Any, None]]:
         """What must run beside the verbs, until it is cancelled."""
-        return [
-            self.dispatcher.load_letters(),
-            self.housekeeper.run(),
-            self.halts.run(),
-            self.history.run(),
-            self.actions.run(),
-            self.suppression.load(),
-            self.brake.run(),
-            self.alerts.run(),
-            self.jobs.run(),
-            self._rest.run(),
-        ]
+        tasks: dict[str, Callable[[], Awaitable[None]]] = {
+            "load mail": self.dispatcher.load_letters,
+            "tidy the journal": self.housekeeper.run,
+            "pause, cancel or release mail": self.halts.run,
+            "keep the history of stats": self.history.run,
+            "finish cancelling mail": self.actions.run,
+            "load the suppressed addresses": self.suppression.load,
+            "check a list's bounces": self.brake.run,
+            "look for trouble to tell webhooks of": self.alerts.run,
+            "release delayed jobs": self.jobs.run,
+            "give memory back": self._rest.run,
+        }
+        return [self.incidents.keep_running(what, run) for what, run in tasks.items()]
 
     def reconfigure(self, config: Config) -> None:
         sender, router = default_sender(config), make_router(config)

@@ -1,6 +1,5 @@
 """Chooses the next job for a route, and makes a lease of it with its copy of the mail."""
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +8,7 @@ from mqd.mail.compose import Letter
 from mqd.mail.templates import TemplateError
 from mqd.model import (
     POSITION_BITS,
+    SECOND,
     Abilities,
     Content,
     Job,
@@ -20,6 +20,7 @@ from mqd.model import (
     siding_flow,
 )
 from mqd.queue.feed import Feed
+from mqd.queue.incidents import Incidents
 from mqd.queue.letters import Letters
 from mqd.queue.loader import Loader
 from mqd.queue.rates import Rate
@@ -28,15 +29,18 @@ from mqd.queue.signer import Signer
 from mqd.queue.suppression import Suppression
 from mqd.queue.window import Window
 from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.retests import Suspect
 from mqd.scheduler.retry import Judge
 from mqd.scheduler.routes import Route, Router
 from mqd.scheduler.turns import Line
+from mqd.shortage import is_shortage
 from mqd.storage import writes
+from mqd.storage.database import is_damage
 from mqd.storage.journal import Journal
 from mqd.storage.upkeep import EXPIRY_REPLY
 from mqd.storage.writes import NewMessage
 
-log = logging.getLogger(__name__)
+_FAILED = "mqd could not compose this mail; its log says why"
 
 _is_echoable = re.compile(r"[!-~]{1,80}").fullmatch
 
@@ -51,9 +55,11 @@ class Dispatcher:
         signer: Signer,
         router: Router,
         suppression: Suppression,
+        incidents: Incidents,
     ) -> None:
         self.router = router
         self.suppression = suppression
+        self.incidents = incidents
         self.judge = judge
         self.letters = letters
         self.signer = signer
@@ -64,9 +70,9 @@ class Dispatcher:
         self.rates = {name: Rate() for name in ("accepted", "sent", "deferred", "failed")}
         self.scheduler = Scheduler[Job](router.entry)
         self.feed = Feed()
-        self.window = Window(self.scheduler, journal.writer, self.feed)
+        self.window = Window(self.scheduler, journal.writer, self.feed, incidents)
         self.recorder = Recorder(journal.writer, self.window, judge, self.feed, self.rates, clock)
-        self.loader = Loader(journal, letters, self.window)
+        self.loader = Loader(journal, letters, self.window, incidents, clock)
         self._writer = journal.writer
         self._clock = clock
         self._alarm = Alarm(clock, self.window.notify)
@@ -121,8 +127,7 @@ class Dispatcher:
 
     def next_job(self, now: int, lines: Sequence[Line], lanes: Sequence[int], turn: int = 0) -> Job | None:
         """Of the mail in `lines`, which take turns by `turn`, or not yet sorted and bound for one of them."""
-        # While outcomes cannot be recorded, anything sent might be sent again.
-        if self._writer.stuck:
+        if self._writer.is_behind:
             return None
         scheduler, router, searched = self.scheduler, self.router, lines
         if router.sorts:
@@ -138,7 +143,7 @@ class Dispatcher:
                 if self._sort(job, letter, lines, now):
                     return job
             else:
-                self.loader.load(job)
+                self._load(job, now)
                 return None
             self.window.refill()
         self.window.is_drained = router.is_plain and len(lanes) > 1
@@ -149,55 +154,102 @@ class Dispatcher:
         jobs = self.scheduler.candidates(now, lines, lanes)
         return (job for job in jobs if not self.window.is_stopped(job))
 
+    def find(self, suspect: Suspect, lines: Sequence[Line], lanes: Sequence[int]) -> Job | None:
+        """A held job, ahead of its time, if it is in memory and may take one of `lines`."""
+        job = self.scheduler.find(suspect.flow, suspect.delivery)
+        if job is None or job.flow & 1 not in lanes or self.window.is_stopped(job):
+            return None
+        return job if self.router.route(job.flow & 1, suspect.sender, job.address).line in lines else None
+
     def lease(self, job: Job, now: int, abilities: Abilities, most: int) -> Lease | None:
         """For up to `most` recipients. After None, listeners are told when to ask again."""
         letter = self.letters.get(job.id >> POSITION_BITS)
         if letter is None:
-            self.loader.load(job)
+            self._load(job, now)
             return None
-        if letter.is_slow_to_copy(job, abilities):
-            self.loader.copy_ahead(letter, job, abilities)
+        taken: list[Job] = []
+        try:
+            if letter.is_slow_to_copy(job, abilities):
+                self.loader.copy_ahead(letter, job, abilities)
+                return None
+            by_domain = self.router.by_recipient and self.scheduler.line_of(job) is self.router.entry
+            self._take(job, now)
+            taken.append(job)
+            if (
+                (lease := self._copy(letter, job, abilities, now))
+                and letter.together
+                and not self.window.frozen
+            ):
+                taken += self.scheduler.take_company(job, most - 1, by_domain)
+                self.window.refill()
+                reasons = [self._why_suppressed(each, letter) for each in taken[1:]]
+                lease.others = [
+                    each
+                    for each, reason in zip(taken[1:], reasons, strict=True)
+                    if not self._suppress(each, reason)
+                ]
+        except Exception as error:
+            if not taken:
+                self._take(job, now)
+            if not isinstance(error, TemplateError):
+                self.incidents.note("compose a mail", error, about=f"message {letter.message.public_id}")
+            self._give_up(taken or [job], letter.message, error, now)
             return None
-        message, self.last_leased_at = letter.message, now
-        by_domain = self.router.by_recipient and self.scheduler.line_of(job) is self.router.entry
+        if lease and self.window.reclaimable:
+            for each in lease.jobs:
+                self.window.reclaimable.pop(each.id, None)
+        return lease
+
+    def _take(self, job: Job, now: int) -> None:
         self.scheduler.take(job, now)
         if self.scheduler.hungry:
             self.window.refill()
+
+    def _copy(self, letter: Letter, job: Job, abilities: Abilities, now: int) -> Lease | None:
+        """The lease of a job that has been taken, or None if the job has ended instead."""
+        message, self.last_leased_at = letter.message, now
         if message.accepted == 1:
             self.letters.discard(message.id)
         if self._is_overdue(message):
             self.recorder.end(job, State.EXPIRED, EXPIRY_REPLY)
             return None
-        if self._is_suppressed(job, letter):
+        if self._suppress(job, self._why_suppressed(job, letter)):
             self.window.notify_soon()
             return None
         sender = letter.envelope_sender
         if sender and self.return_path:
             sender = self.letters.seals.return_path(self.return_path, message.token, job.id)
-        try:
-            lease = Lease(job, message, sender, letter.copy(job, abilities), now)
-        except TemplateError as error:
-            self.recorder.end(job, State.FAILED, str(error))
-            return None
-        except Exception:  # a mail that stopped the daemon would do so at every start
-            log.exception("cannot compose message %s", message.public_id)
-            self.recorder.end(job, State.FAILED, "mqd could not compose this mail; its log says why")
-            return None
+        lease = Lease(job, message, sender, letter.copy(job, abilities), now)
         if self.echoed_header and _is_echoable(message_id := letter.message_id(job)):
             lease.pieces[0] = f"{self.echoed_header}: {message_id}\r\n".encode() + lease.pieces[0]
         lease.author, lease.extensions, lease.list_name = letter.sender, letter.extensions, letter.list_name
         if letter.effort:  # a heavy template gets half of the loop's time at most
             self.scheduler.rest(job.flow, self._clock.now() + letter.effort)
-        if letter.together and not self.window.frozen:
-            company = self.scheduler.take_company(job, most - 1, by_domain)
-            lease.others = [each for each in company if not self._is_suppressed(each, letter)]
-            self.window.refill()
         if self.signer.keys and (signing := self.signer.sign(lease.author, lease.pieces)):
             lease.preparations = (signing,)
-        if self.window.reclaimable:
-            for each in lease.jobs:
-                self.window.reclaimable.pop(each.id, None)
         return lease
+
+    def _load(self, job: Job, now: int) -> None:
+        """For a job whose letter is not in memory."""
+        if failure := self.loader.failure(job.id >> POSITION_BITS, now):
+            self._take(job, now)
+            self._give_up([job], failure.message, failure.error, now)
+        else:
+            self.loader.load(job)
+
+    def _give_up(self, jobs: list[Job], message: Message | None, error: Exception, now: int) -> None:
+        """For jobs whose mail cannot be made. They wait if the error may pass, and otherwise they fail."""
+        may_pass = is_shortage(error) or is_damage(error)
+        if may_pass and jobs[0].flow > 0:
+            self.scheduler.rest(jobs[0].flow, now + SECOND)  # or a long list would be postponed mail by mail
+        for job in jobs:
+            if may_pass and message:
+                self.recorder.postpone(job, message)
+            else:
+                self.recorder.end(
+                    job, State.FAILED, str(error) if isinstance(error, TemplateError) else _FAILED
+                )
+        self.window.notify_soon()
 
     def may_send(self, lease: Lease) -> bool:
         for job in lease.jobs:
@@ -227,9 +279,12 @@ class Dispatcher:
         del self.scheduler.leased[move[0].id]
         self.window.offer_again(*move)
 
-    def _is_suppressed(self, job: Job, letter: Letter) -> bool:
-        """If so, that is its end."""
-        if reason := self.suppression.reason(job.address, letter.message.lane, letter.list_name):
+    def _why_suppressed(self, job: Job, letter: Letter) -> str | None:
+        return self.suppression.reason(job.address, letter.message.lane, letter.list_name)
+
+    def _suppress(self, job: Job, reason: str | None) -> bool:
+        """Mark the job as suppressed, if there is a reason. Returns whether it was."""
+        if reason:
             self.recorder.end(job, State.SUPPRESSED, reason)
         return bool(reason)
 

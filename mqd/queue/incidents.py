@@ -5,16 +5,19 @@ its traceback, and is a problem in stats for an hour after it last happened.
 """
 
 import logging
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from mqd.clock import Clock
-from mqd.model import HOUR, MINUTE, Trouble
+from mqd.model import HOUR, MINUTE, SECOND, Trouble
 from mqd.queue.times import iso
 from mqd.shortage import is_shortage
+from mqd.storage.database import is_damage
 
 log = logging.getLogger(__name__)
 
 _MOST_KEPT = 10
+_RESTART_AFTER = 5 * SECOND
 _SHOWN_FOR = HOUR
 _SHORTAGE_SHOWN_FOR = MINUTE  # it ends by itself, and leaves nothing for the operator to repair
 
@@ -33,9 +36,13 @@ class Incidents:
         self._clock = clock
         self._recent: dict[str, _Incident] = {}
 
-    def note(self, what: str, error: BaseException) -> None:
-        """`what` completes the sentence "mqd could not ..."."""
-        log.error("mqd could not %s", what, exc_info=error)
+    def note(self, what: str, error: BaseException, about: str = "") -> None:
+        """`what` completes the sentence "mqd could not ...". `about` goes to the log only."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if is_damage(error):
+            return  # the daemon is stopping, and says why
+        log.error("mqd could not %s%s", what, about and f" ({about})", exc_info=error)
         wall, is_short = self._clock.wall(), is_shortage(error)
         until = wall + (_SHORTAGE_SHOWN_FOR if is_short else _SHOWN_FOR)
         incident = _Incident(type(error).__name__, is_short, wall, until)
@@ -44,6 +51,15 @@ class Incidents:
         self._recent[what] = incident
         if len(self._recent) > _MOST_KEPT:
             del self._recent[next(iter(self._recent))]
+
+    async def keep_running(self, what: str, run: Callable[[], Awaitable[None]]) -> None:
+        """Run a background task, and start it again after an error."""
+        while True:
+            try:
+                return await run()
+            except Exception as error:
+                self.note(what, error)
+            await self._clock.sleep(_RESTART_AFTER)
 
     def trouble(self) -> list[Trouble]:
         wall = self._clock.wall()

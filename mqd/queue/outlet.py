@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mqd.advice import advice_for, describe
 from mqd.clock import Alarm, Clock
-from mqd.model import Abilities, Blame, Job, Lane, Lease, Outcome
+from mqd.model import Abilities, Blame, Job, Lane, Lease, Outcome, State
 from mqd.queue.channel import Channel
 from mqd.queue.dispatch import Dispatcher
 from mqd.queue.times import iso
-from mqd.scheduler.advice import ADVICE, HealthLog, describe
 from mqd.scheduler.health import RelayHealth
+from mqd.scheduler.health_log import HealthLog
 from mqd.scheduler.limits import UNLIMITED
 from mqd.scheduler.routes import Route
 from mqd.scheduler.turns import Line
@@ -36,11 +37,13 @@ class Outlet:
         self.name = channel.name
         self.channel = channel
         self.health = RelayHealth(connections, dispatcher.judge.policy, clock.now())
+        self.is_connected: Callable[[], bool] = lambda: True  # the pool knows; a worker is taken at its word
         self._title = f"{channel.name} of worker {worker}" if worker else channel.name
         self._channels = channels
         self._dispatcher = dispatcher
         self._window = dispatcher.window
         self._recorder = dispatcher.recorder
+        self._evidence = channel.evidence
         self._clock = clock
         self._listener: Callable[[], None] = lambda: None
         self._alarm = Alarm(clock, self._notify)
@@ -99,6 +102,9 @@ class Outlet:
     def crowded(self, others: int) -> None:
         self.health.shrink(others, self._clock.now())
 
+    def note_error(self, what: str, error: Exception) -> None:
+        self._dispatcher.incidents.note(what, error, about=f"relay {self.name}")
+
     def lease(self, abilities: Abilities) -> Lease | None:
         if self._window.is_drained:
             return None
@@ -109,11 +115,14 @@ class Outlet:
             job = min(
                 [job, *dispatcher.candidates(now, self._lines, self._lanes)], key=self.health.probe_order
             )
+        if self._evidence.retests.wanted and not (job := self._after_retest(job, now)):
+            return None
         lane = job.flow & 1
         lease = dispatcher.lease(job, now, abilities, min(abilities.most_recipients, self._room[lane]))
         if lease is None:
             return None
-        if pause:
+        self._evidence.leased(lease, now)
+        if pause and not self._evidence.retests.is_under_way(job.id):
             self._probe, self._probed_through = lease, dispatcher.newest_message
         self._leases += 1
         self._since_bulk = 0 if lane else self._since_bulk + 1
@@ -164,6 +173,7 @@ class Outlet:
             "state": "up" if health.up_since else "connecting",
             "reason": None,
             "since": iso((health.up_since or health.created_at) + offset),
+            "trouble_since": None,
             "cause": None,
             "advice": None,
             "next_probe_at": None,
@@ -177,13 +187,12 @@ class Outlet:
                 "cause": outcome.blame,
                 "reply": outcome.reply,
             }
-        refusing = health.last_error and health.last_error[0] > max(health.passed_at, health.up_since or 0)
-        trouble = pause.outcome if pause else health.last_error[1] if health.last_error and refusing else None
-        if trouble:
+        if trouble := health.refusal():
             status |= {
                 "reason": describe(self._title, trouble),
                 "cause": trouble.blame,
-                "advice": ADVICE[trouble.blame][1],
+                "trouble_since": iso(pause.since + offset) if pause else status["last_error"]["at"],
+                "advice": advice_for(trouble),
             }
         if pause:
             status |= {
@@ -213,6 +222,23 @@ class Outlet:
         job = dispatcher.next_job(now, self._lines, self._lanes, self._leases)
         return self._next_job(now) if job is None and len(dispatcher.router.routes) > known else job
 
+    def _after_retest(self, job: Job, now: int) -> Job | None:
+        """The job to lease in the place of `job`: a suspect, or none while a suspect's answer is awaited."""
+        evidence, retests, dispatcher = self._evidence, self._evidence.retests, self._dispatcher
+        if retests.current is None and not evidence.awaits_next_mail(now):
+            wanted = (each for each in retests.wanted.values() if not evidence.has_had(job, each.wording))
+            retests.begin(next(wanted, None), now)
+        if (suspect := retests.current) is None:
+            return job
+        if now < retests.deadline:
+            if suspect.delivery in dispatcher.scheduler.leased:  # on the wire, or being recorded
+                self._alarm.ring_by(retests.deadline)
+                return None
+            if found := dispatcher.find(suspect, self._lines, self._lanes):
+                return found
+        retests.forget(suspect.delivery)
+        return job
+
     def _may_take(self, route: Route, now: int) -> bool:
         if self.channel.settings is None:
             return self._dispatcher.router.takes_guests
@@ -237,18 +263,37 @@ class Outlet:
         health, recorder, now = self.health, self._recorder, self._clock.now()
         self.channel.end(outcome.blame, lease.since, lease.ended_at or now)
         if outcome.blame is Blame.NOBODY:
+            self.channel.recent.add(job.id, None, now)
+            self._evidence.passed(job, lease.since, now)
             recorder.sent(job, lease.message, self.name, outcome, on_commit)
-            health.passed(job, lease.since, now)
+            health.passed(lease.since, now)
         elif outcome.blame is Blame.CONNECTION:
             job.lockstep = True
             self._window.release(job, lease.message)
             on_commit()
         else:
-            verdict = recorder.refused(job, lease.message, self.name, outcome, health, on_commit)
-            if counts:
-                health.refused(job, outcome, lease.since, now, verdict.singled_out)
+            self._settle_refusal(lease, job, outcome, on_commit, counts)
+        if self._evidence.to_requeue:
+            recorder.requeue(self._evidence.to_requeue, self.name)
+            self._evidence.to_requeue = []
         if health.pause or self._was_paused:
             self._note_change()
+
+    def _settle_refusal(
+        self, lease: Lease, job: Job, outcome: Outcome, on_commit: Callable[[], None], counts: bool
+    ) -> None:
+        evidence, health, now = self._evidence, self.health, self._clock.now()
+        is_retest = evidence.retests.is_under_way(job.id)
+        is_separate = counts or outcome.blame is Blame.RECIPIENT  # each RCPT has a reply of its own
+        ruling = evidence.refused(lease, job, outcome, now, self._dispatcher.judge.shortest_hold, is_separate)
+        verdict = self._recorder.refused(job, lease.message, self.name, ruling, health, on_commit)
+        self.channel.recent.add(job.id, ruling.outcome, now)
+        if verdict.state is not State.QUEUED:
+            evidence.failed(job, ruling, now)
+        if verdict.charged and verdict.singled_out:
+            health.blamed_the_mail(now)
+        elif counts and not is_retest:  # the mail that follows a retest speaks for the relay
+            health.refused(job, ruling.outcome, lease.since, now, verdict.singled_out)
 
     def _notify(self) -> None:
         self._listener()

@@ -1,9 +1,11 @@
 """Commits each attempt's outcome. Only then does its lease end, and a retry re-enter the window."""
 
+import logging
 from collections.abc import Callable
 
 from mqd.clock import Clock
 from mqd.model import (
+    MINUTE,
     POSITION_BITS,
     Blame,
     Job,
@@ -14,11 +16,14 @@ from mqd.model import (
 from mqd.queue.feed import Feed
 from mqd.queue.rates import Rate
 from mqd.queue.window import Window
+from mqd.scheduler.evidence import Ruling
 from mqd.scheduler.health import RelayHealth
 from mqd.scheduler.retry import Judge, Verdict
-from mqd.storage import writes
-from mqd.storage.writer import Writer
+from mqd.storage import rowwise, writes
+from mqd.storage.writer import Writer, call_each
 from mqd.storage.writes import Sent, Setback
+
+log = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -32,6 +37,7 @@ class Recorder:
         self._feed = feed
         self._rates = rates
         self._clock = clock
+        writer.on_set_aside.append(self._cannot_record)
 
     def sent(
         self, job: Job, message: Message, relay: str, outcome: Outcome, on_commit: Callable[[], None]
@@ -47,16 +53,18 @@ class Recorder:
         job: Job,
         message: Message,
         relay: str,
-        outcome: Outcome,
+        ruling: Ruling,
         health: RelayHealth,
         on_commit: Callable[[], None],
     ) -> Verdict:
         now, wall = self._clock.now(), self._clock.wall()
-        verdict = self._judge.rule(job, message, outcome, health, now, message.due_at + now - wall)
+        verdict = self._judge.rule(job, message, ruling, health, now)
         if verdict.list_hold and job.flow > 0:
             self._scheduler.hold(job.flow, now, verdict.list_hold)
         job.flow = message.shared_flow
-        setback = Setback(job, wall, relay, outcome, on_commit, verdict.state, verdict.charged, message.key)
+        setback = Setback(
+            job, wall, relay, ruling.outcome, on_commit, verdict.state, verdict.charged, message.key
+        )
         self._writer.submit(writes.record_setbacks, setback, self._setback_committed)
         return verdict
 
@@ -65,6 +73,37 @@ class Recorder:
         outcome = Outcome(Blame.MESSAGE, reason)
         setback = Setback(job, self._clock.wall(), "", outcome, lambda: None, state, state is State.FAILED, 0)
         self._writer.submit(writes.record_setbacks, setback, self._setback_committed)
+
+    def postpone(self, job: Job, message: Message) -> None:
+        """For a job that mqd cannot prepare just now. It spends no attempt."""
+        state, job.flow = self._judge.hold(job, self._clock.now(), wait=True), message.shared_flow
+        outcome = Outcome(Blame.SHORTAGE, "mqd was short of memory, file descriptors or threads")
+        setback = Setback(job, self._clock.wall(), "", outcome, lambda: None, state, False, message.key)
+        self._writer.submit(writes.record_setbacks, setback, self._setback_committed)
+
+    def requeue(self, deliveries: list[int], relay: str) -> None:
+        """Put back mail that failed for what has proved to be the relay's fault."""
+
+        def requeued(_: object, changed: rowwise.Changed) -> None:
+            log.info("%d failed mails are queued again, as relay %s was at fault", changed.recipients, relay)
+            self._window.changed(changed.flows)
+            self._feed.note(deliveries)
+
+        arguments = (deliveries, self._clock.wall(), self._clock.now())
+        # A failure that has not been committed yet must be written first, and steps run in no fixed order.
+        self._writer.submit(
+            call_each,
+            (lambda db: None, ()),
+            lambda *_: self._writer.submit(call_each, (rowwise.retry, arguments), requeued),
+        )
+
+    def _cannot_record(self, item: object) -> None:
+        """The job stays leased, so it is not sent again, but its connection may go on to other mail."""
+        if isinstance(item, Sent):
+            on_commit, item.on_commit = item.on_commit, lambda: None
+            on_commit()
+            if item.job.flow > 0:  # the rest of its list would most likely go unrecorded too
+                self._scheduler.rest(item.job.flow, self._clock.now() + 2 * MINUTE)
 
     def _sent_committed(self, sent: Sent, _: object) -> None:
         del self._scheduler.leased[sent.job.id]

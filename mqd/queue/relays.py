@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mqd.advice import advice_for
 from mqd.clock import Clock
 from mqd.config import Config, Relay
 from mqd.mail import address
@@ -12,6 +13,7 @@ from mqd.queue.outlet import Outlet
 from mqd.queue.submission import default_sender
 from mqd.queue.times import iso
 from mqd.scheduler.routes import Router, Rule
+from mqd.scheduler.turns import Line
 from mqd.storage import relays
 from mqd.storage.journal import Journal
 
@@ -98,8 +100,18 @@ class Relays:
             outlet.health.probe_now()
         return await self._set_paused(channel, None)
 
-    def status(self) -> list[dict[str, Any]]:
-        return list(map(self._status, self._in_use()))
+    def status(self, is_mail_deferred: bool) -> list[dict[str, Any]]:
+        return [self._status(channel, is_mail_deferred) for channel in self._in_use()]
+
+    def mostly_pass(self) -> bool:
+        """Whether some relay took most of the last mails that it was given."""
+        return any(channel.recent.mostly_pass for channel in self._in_use())
+
+    def is_at_a_limit(self, line: Line, lane: int) -> bool:
+        """Whether a `rate` is what keeps the mail of this line and lane waiting."""
+        route = next((each for each in self._dispatcher.router.routes if each.line is line), None)
+        names = route.first + route.backups if route and route.first else self.channels
+        return any(self.channels[name].is_at_a_limit(lane) for name in names)
 
     def trouble(self, status: list[dict[str, Any]], waiting: bool) -> list[Trouble]:
         if not status:
@@ -109,11 +121,7 @@ class Relays:
                 )
             ]
         found = [
-            Trouble(
-                each["reason"],
-                each["advice"],
-                each["last_error"]["at"] if each["state"] == "up" else each["since"],
-            )
+            Trouble(each["reason"], each["advice"], each["trouble_since"])
             for each in status
             if each["reason"]
         ]
@@ -160,18 +168,24 @@ class Relays:
         await self._journal.writer.call(relays.set_paused, channel.name, paused_at, then=apply)
         return self._status(channel)
 
-    def _status(self, channel: Channel) -> dict[str, Any]:
+    def _status(self, channel: Channel, is_mail_deferred: bool = False) -> dict[str, Any]:
         """That of its healthiest outlet. A worker's own trouble is listed with the worker."""
         name, each = channel.name, [outlet.status() for outlet in channel.outlets]
         if each:
             status = min(each, key=lambda one: (one["state"] != "up", one["reason"] is not None))
             status["connection_limit"] = sum(one["connection_limit"] for one in each)
+            status |= {} if status["reason"] else self._refusals(channel)
+            # mqd may not connect again for hours, and the relay could be down all that time.
+            is_connected = any(outlet.is_connected() for outlet in channel.outlets)
+            if status["state"] == "up" and is_mail_deferred and not is_connected:
+                status["state"] = "unknown"
         else:
             status = dict.fromkeys(("cause", "next_probe_at", "last_error")) | {
                 "name": name,
                 "state": "down",
                 "reason": f"relay {name} has local = false, and no worker of it is connected",
                 "since": iso(channel.since),
+                "trouble_since": iso(channel.since),
                 "advice": "Start `mqd worker`, or look at its log.",
                 "connection_limit": 0,
             }
@@ -180,6 +194,7 @@ class Relays:
                 "state": "paused",
                 "reason": f"relay {name} was paused by an operator",
                 "since": iso(channel.paused_at),
+                "trouble_since": iso(channel.paused_at),
                 "cause": "operator",
                 "advice": f"Run `mqctl relay resume {name}` to go on.",
                 "next_probe_at": None,
@@ -188,4 +203,17 @@ class Relays:
             "limits": channel.limits(),
             "full_until": channel.full_until(Lane.TRANSACTIONAL),
             "bulk_full_until": channel.full_until(Lane.BULK),
+        }
+
+    def _refusals(self, channel: Channel) -> dict[str, Any]:
+        """A relay that blames nearly every mail is not paused, but it is more likely wrong than they are."""
+        now = self._clock.now()
+        if (found := channel.recent.mostly_refused(now)) is None:
+            return {}
+        return {
+            "reason": f"relay {channel.name} refused {found.refused} of the last {found.tried} mails, "
+            f"most often with: {found.commonest.reply}",
+            "cause": found.commonest.blame,
+            "advice": advice_for(found.commonest),
+            "trouble_since": iso(found.since + self._clock.wall() - now),
         }

@@ -10,7 +10,7 @@ from functools import partial
 
 from mqd import protocol
 from mqd.clock import Clock
-from mqd.model import SECOND, Blame, Key, Lease, Outcome, Unavailable
+from mqd.model import SECOND, Blame, Key, Lease, Outcome
 from mqd.queue import parcels
 from mqd.queue.channel import Channel
 from mqd.queue.dispatch import Dispatcher
@@ -75,7 +75,7 @@ class RemoteLeases:
             for lease in leases:
                 for step in lease.preparations:
                     await step
-        except Unavailable:
+        except Exception:
             for token, held in granted.items():
                 worker.outlet.give_back(held.lease, None)
                 self._forget(token)

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from mqd import __version__
 from mqd.clock import Clock
-from mqd.model import MINUTE, SECOND, State, Trouble
+from mqd.model import SECOND, State, Trouble
 from mqd.queue.brake import Brake
 from mqd.queue.dispatch import Dispatcher
 from mqd.queue.estimates import Estimates
 from mqd.queue.jobs.verbs import Jobs
+from mqd.queue.progress import Progress, Snapshot
 from mqd.queue.records import with_sending
 from mqd.queue.relays import Relays
 from mqd.queue.room import Room
@@ -33,6 +34,7 @@ class Stats:
         dispatcher: Dispatcher,
         estimates: Estimates,
         relays: Relays,
+        progress: Progress,
         workers: Workers,
         webhooks: Webhooks,
         brake: Brake,
@@ -45,6 +47,7 @@ class Stats:
         self._dispatcher = dispatcher
         self._estimates = estimates
         self._relays = relays
+        self._progress = progress
         self._workers = workers
         self._webhooks = webhooks
         self._brake = brake
@@ -57,17 +60,19 @@ class Stats:
     async def gather(self) -> dict[str, Any]:
         stored, oldest, paused = await self._stored()
         lists = await self._estimates.lists()
+        progress = await self._progress.snapshot()
         now, wall, rates = self._clock.now(), self._clock.wall(), self._dispatcher.rates
-        relays, workers = self._relays.status(), self._workers.status()
+        workers = self._workers.status()
         free, shortage = self._room.status()
         held = await self._held()
         webhooks = await self._webhooks.status()
         trouble = [
             *self._disk_trouble(shortage),
-            *self._sending_trouble(relays, workers, oldest is not None),
+            *self._sending_trouble(progress, workers, oldest is not None),
             *await self._brake.trouble(),
             *self._webhooks.trouble(webhooks),
             *map(_held_trouble, held),
+            *filter(None, [progress.job_trouble]),
         ]
         trouble = [replace(each, cause=each.cause.rstrip(".")) for each in trouble]
         return {
@@ -78,7 +83,8 @@ class Stats:
             "last_minute": {name: rate.last(60, now) for name, rate in rates.items()},
             "since_start": {name: rate.total for name, rate in rates.items()},
             "oldest_waiting": oldest and {"since": iso(oldest), "seconds": max(0, wall - oldest) / SECOND},
-            "relays": relays,
+            "deferred": progress.deferred,
+            "relays": progress.relays,
             "workers": workers,
             "webhooks": webhooks,
             "lists": lists,
@@ -130,27 +136,17 @@ class Stats:
         return trouble
 
     def _sending_trouble(
-        self, relays: list[dict[str, Any]], workers: list[dict[str, Any]], is_mail_waiting: bool
+        self, progress: Snapshot, workers: list[dict[str, Any]], is_mail_waiting: bool
     ) -> list[Trouble]:
-        trouble = self._relays.trouble(relays, is_mail_waiting)
+        trouble = self._relays.trouble(progress.relays, is_mail_waiting)
+        trouble += filter(None, [progress.mail_trouble])
         known = {each.cause for each in trouble}
         trouble += [
             Trouble(each["reason"], each["advice"], each["last_seen_at"] if each["state"] == "gone" else None)
             for each in workers
             if each["reason"] and each["reason"] not in known
         ]
-        trouble += [each for reporter in self._reporters for each in reporter()]
-        return trouble or self._silent_relay()
-
-    def _silent_relay(self) -> list[Trouble]:
-        dispatcher, now = self._dispatcher, self._clock.now()
-        on_wire, quiet = len(dispatcher.scheduler.leased), now - dispatcher.last_leased_at
-        outcomes = sum(dispatcher.rates[name].last(60, now) for name in ("sent", "deferred", "failed"))
-        if outcomes or not (on_wire and dispatcher.last_leased_at and quiet > MINUTE):
-            return []
-        cause = f"the relay has not answered for over a minute, with {on_wire:,} mails on the wire"
-        fix = "mqd starts over after the relay's `timeout`; `mqctl relay test` says whether it works now."
-        return [Trouble(cause, fix, iso(self._clock.wall() - quiet))]
+        return trouble + [each for reporter in self._reporters for each in reporter()]
 
 
 def _held_trouble(held: dict[str, Any]) -> Trouble:

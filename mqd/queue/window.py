@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from mqd.model import (
     POSITION_BITS,
@@ -13,14 +12,16 @@ from mqd.model import (
     Message,
 )
 from mqd.queue.feed import Feed
+from mqd.queue.incidents import Incidents
 from mqd.scheduler.flow import Flow
 from mqd.scheduler.lanes import Scheduler
-from mqd.storage import writes
+from mqd.storage import bad_rows
+from mqd.storage.bad_rows import Refill
 from mqd.storage.writer import Writer, call_each
 
 
 class Window:
-    def __init__(self, scheduler: Scheduler[Job], writer: Writer, feed: Feed) -> None:
+    def __init__(self, scheduler: Scheduler[Job], writer: Writer, feed: Feed, incidents: Incidents) -> None:
         self.scheduler = scheduler
         self.listeners: list[Callable[[], None]] = []  # told whenever a job may have become ready
         self.is_drained = False  # nobody need look for a job until listeners are next told
@@ -32,6 +33,7 @@ class Window:
         self.reclaimable: dict[int, Lease] = {}
         self._writer = writer
         self._feed = feed
+        self._incidents = incidents
         self._notifying = False
         writer.after_commit.append(self.notify)
 
@@ -51,11 +53,15 @@ class Window:
         # Through the writer, so that what is read is ordered with every change.
         for flow, count in self.scheduler.refills():
 
-            def loaded(_: object, window: Any, flow: Flow[Job] = flow, version: int = flow.version) -> None:
-                self.scheduler.refilled(flow, version, *window)
+            def loaded(
+                _: object, refill: Refill, flow: Flow[Job] = flow, version: int = flow.version
+            ) -> None:
+                if refill.error:
+                    self._incidents.note("read some stored recipients, which have failed", refill.error)
+                self.scheduler.refilled(flow, version, refill.jobs, refill.horizon)
                 self.on_new_rows()
 
-            self._writer.submit(call_each, (writes.read_window, (flow.id, flow.horizon, count)), loaded)
+            self._writer.submit(call_each, (bad_rows.read_window, (flow.id, flow.horizon, count)), loaded)
 
     def changed(self, flows: Flows) -> None:
         """The journal's queued rows changed behind the scheduler's back."""

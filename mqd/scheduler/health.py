@@ -34,7 +34,7 @@ class RelayHealth:
         self._limit = connections
         self._grow_at = 0
         self._grow_after = _GROW_AFTER
-        self._relented_at = 0
+        self._explained_at = 0
         # Since the relay last took a mail:
         self._streak = 0
         self._refused: set[int] = set()  # the first few jobs
@@ -65,11 +65,9 @@ class RelayHealth:
         else:
             self._pause(outcome, now, needs_mail=False)
 
-    def passed(self, job: Job, leased_at: int, now: int) -> None:
+    def passed(self, leased_at: int, now: int) -> None:
         if leased_at > self.passed_at:
             self.passed_at = leased_at
-        if job.held_since:
-            self._relented_at = now
         if self.pause and leased_at > self.pause.since:
             self._resume(now)
         if self._refused and not self.pause:
@@ -100,14 +98,16 @@ class RelayHealth:
             if self._streak >= (FEW if amid_passes else traits.pauses_after):
                 self._pause(outcome, now, needs_mail=True)
 
-    def singles_out(self, job: Job, blame: Blame, accepted_at: int) -> bool:
-        """Whether a mail's second strike shows the fault to be its own."""
-        # A refused mail that passed after all shows that strikes before then were the relay's doing.
-        if job.doubted_at is None or job.doubted_at < self._relented_at:
-            return False
-        # A relay that hangs up on one mail only, after greeting it, needs no newer mail to compare with.
-        alone = blame is Blame.DROPPED and self._refused <= {job.id}
-        return self.passed_at > (accepted_at - 2 if alone else job.doubted_at)
+    def blamed_the_mail(self, now: int) -> None:
+        """The refusals so far have proved to be the mail's own fault."""
+        self._explained_at = now
+
+    def refusal(self) -> Outcome | None:
+        """What the relay is refusing mail with, if it has taken none since."""
+        if self.pause:
+            return self.pause.outcome
+        moment, outcome = self.last_error or (0, None)
+        return outcome if moment > max(self.passed_at, self.up_since or 0, self._explained_at) else None
 
     def probe_order(self, job: Job) -> tuple[int, int, int, int]:
         """Probe with the lowest: mail that was never refused, or longest ago."""

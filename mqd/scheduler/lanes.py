@@ -121,6 +121,11 @@ class Scheduler(Generic[J]):
                 if flow.newest:
                     yield flow.newest
 
+    def find(self, flow_id: int, job_id: int) -> J | None:
+        """A job that waits in memory, whether or not it is ready. It can be given to `take`."""
+        flow = self._flows.get(flow_id)
+        return next((job for job in flow.heap if job.id == job_id), None) if flow else None
+
     def upcoming(self, job: J, count: int) -> list[J]:
         """The next jobs of this one's flow."""
         return sorted(self._flows[job.flow].heap)[:count]
@@ -132,6 +137,19 @@ class Scheduler(Generic[J]):
     def lists(self) -> set[int]:
         """The messages whose own flows have jobs."""
         return {main_flow(flow) >> 1 for flow in self._flows if flow > 0}
+
+    def shared_flows(self) -> list[int]:
+        """The flows of small messages and of retries."""
+        return [flow for flow in self._flows if flow < 0]
+
+    def oldest_ready(self, now: int) -> dict[tuple[Line, int], int]:
+        """For each line and lane with a job that could go now, since when the first has been ready."""
+        found: dict[tuple[Line, int], int] = {}
+        for flow in self._flows.values():
+            if flow.heap and not flow.hold and (ready_at := flow.heap[0].ready_at) <= now:
+                place = flow.share.line, flow.id & 1
+                found[place] = min(ready_at, found.get(place, now))
+        return found
 
     def line_of(self, job: J) -> Line:
         return self._flows[job.flow].share.line
@@ -159,8 +177,8 @@ class Scheduler(Generic[J]):
             self.assign(flow_id, entry)
 
     def rest(self, flow_id: int, until: int) -> None:
-        flow = self._flows[flow_id]
-        flow.held_until = max(flow.held_until, until)
+        if flow := self._flows.get(flow_id):
+            flow.held_until = max(flow.held_until, until)
 
     def hold(self, flow_id: int, now: int, interval: int) -> None:
         """Let a flow give only one job each `interval`."""

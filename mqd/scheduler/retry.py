@@ -1,15 +1,15 @@
 """What becomes of a job that the relay did not take.
 
-A refusal that is plainly the mail's own is *charged*: it spends an attempt. Any other *holds* the
-mail at no cost. A doubtful refusal by a relay that is up is a *strike*, and a second one is charged
-if the relay's health singles the mail out.
+A refusal that is the mail's own fault is *charged*: it spends an attempt. Any other refusal *holds* the mail,
+which costs nothing. `mqd.scheduler.evidence` decides whose fault it is.
 """
 
 import random
 from dataclasses import dataclass, field
 
 from mqd.config import Retry
-from mqd.model import DAY, SECOND, Blame, Job, Message, Outcome, State
+from mqd.model import SECOND, Blame, Job, Message, State
+from mqd.scheduler.evidence import Ruling
 from mqd.scheduler.health import RelayHealth
 from mqd.scheduler.traits import FEW, TRAITS
 
@@ -40,40 +40,37 @@ class Judge:
         self.policy = policy
         self.streaks: dict[int, Streak] = {}
 
-    def rule(
-        self, job: Job, message: Message, outcome: Outcome, relay: RelayHealth, now: int, accepted_at: int
-    ) -> Verdict:
+    @property
+    def shortest_hold(self) -> int:
+        return min(self.policy.probe, 5 * SECOND)
+
+    def rule(self, job: Job, message: Message, ruling: Ruling, relay: RelayHealth, now: int) -> Verdict:
         """Update `job` for its next attempt."""
-        traits = TRAITS[outcome.blame]
+        outcome, singled_out, list_hold = ruling.outcome, ruling.is_singled_out, 0
+        traits, wait = TRAITS[outcome.blame], not relay.pause
         if traits.charged:
             job.doubted_at = None
             return Verdict(self._charge(job, now, outcome.permanent), True)
         if not traits.doubtful:
             # The relay's pause sets the pace, so the mail only goes to the back, unless it keeps causing one.
-            again = job.held_since is not None and relay.passed_at > job.held_since
-            return Verdict(self._hold(job, now, wait=again and not relay.pause), False)
-
-        singled_out, list_hold = False, 0
-        if streak := self._note(job, message, outcome, now):
-            job.doubted_at = None  # a refusal of the whole list is no strike against this recipient
-            if singled_out := not relay.pause and relay.passed_at > streak.since:
-                streak.held = True
+            wait &= job.held_since is not None and relay.passed_at > job.held_since
+        elif streak := self._note(job, message, ruling, now):
+            job.doubted_at = None  # a refusal of the whole list says nothing about this recipient
+            if not relay.pause and relay.passed_at > streak.since:
+                streak.held = singled_out = True
                 list_hold = self._hold_delay(now - streak.since)
+        elif ruling.is_own:
+            # A denial is seldom about one mail, so it gets all its attempts.
+            final = outcome.permanent and outcome.blame is not Blame.DENIED
+            return Verdict(self._charge(job, now, final), True, True)
         elif not relay.pause:
-            guilty = relay.singles_out(job, outcome.blame, accepted_at)
             job.doubted_at = now
-            if guilty:
-                # Two short outages look the same, and a denial is seldom about one mail.
-                final = outcome.permanent and outcome.blame is not Blame.DENIED
-                return Verdict(self._charge(job, now, final), True, True)
-
-        held_since = job.held_since or now
-        maybe_its_own = singled_out or (outcome.permanent and outcome.blame is not Blame.DENIED)
-        if now - held_since >= DAY and maybe_its_own:
+        if ruling.is_overdue and outcome.blame is not Blame.SHORTAGE:
+            held_since = job.held_since
             state = self._charge(job, now, permanent=False)
             job.held_since = held_since
             return Verdict(state, True, singled_out, list_hold)
-        return Verdict(self._hold(job, now, wait=not relay.pause), False, singled_out, list_hold)
+        return Verdict(self.hold(job, now, wait), False, singled_out, list_hold)
 
     def _charge(self, job: Job, now: int, permanent: bool) -> State:
         job.tries += 1
@@ -89,16 +86,15 @@ class Judge:
         job.ready_at = now + delay
         return State.QUEUED
 
-    def _hold(self, job: Job, now: int, wait: bool) -> State:
+    def hold(self, job: Job, now: int, wait: bool) -> State:
         job.held_since = job.held_since or now
         job.ready_at = now + (self._hold_delay(now - job.held_since) if wait else 0)
         return State.QUEUED
 
     def _hold_delay(self, held_for: int) -> int:
-        probe = self.policy.probe
-        return min(max(held_for, min(probe, 5 * SECOND)), 20 * probe)
+        return min(max(held_for, self.shortest_hold), 20 * self.policy.probe)
 
-    def _note(self, job: Job, message: Message, outcome: Outcome, now: int) -> Streak | None:
+    def _note(self, job: Job, message: Message, ruling: Ruling, now: int) -> Streak | None:
         """Count a doubtful refusal against its message. Returns the streak if that is long."""
         if message.accepted < FEW:
             return None
@@ -107,8 +103,8 @@ class Judge:
             if len(self.streaks) >= _TRACKED_MESSAGES:
                 del self.streaks[next(iter(self.streaks))]
             streak = self.streaks[message.id] = Streak(message, now)
-        streak.reply = outcome.reply
-        # Second strikes do not count: a list's scattered bad addresses all come round again together.
-        if job.doubted_at is None and len(streak.refused) < FEW:
+        streak.reply = ruling.outcome.reply
+        # Later refusals do not count: a list's scattered bad addresses all come round again together.
+        if ruling.is_first and len(streak.refused) < FEW:
             streak.refused.add(job.id)
         return streak if len(streak.refused) >= FEW else None

@@ -9,7 +9,7 @@ FEW = 5
 
 
 class Traits(NamedTuple):
-    charged: bool = False  # it spends an attempt at once
+    charged: bool = False  # it is presumed to be the mail's fault, and spends an attempt
     doubtful: bool = False  # it may be the mail's fault; comparing with other mail will tell
     pauses_after: int | None = None  # how many in a row pause the relay
 
@@ -24,6 +24,7 @@ TRAITS = {
     Blame.DENIED: Traits(doubtful=True, pauses_after=1),
     Blame.BUSY: Traits(pauses_after=FEW),
     Blame.CROWDED: Traits(pauses_after=FEW),
+    Blame.SHORTAGE: Traits(pauses_after=FEW),
     Blame.THROTTLED: Traits(pauses_after=1),
     Blame.QUOTA: Traits(pauses_after=1),
     Blame.LOGIN: Traits(pauses_after=1),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from mqd.advice import describe
 from mqd.clock import Clock
 from mqd.config import Config
 from mqd.daemon import tls_contexts
@@ -14,7 +15,6 @@ from mqd.model import Fault
 from mqd.queue.relays import make_router
 from mqd.queue.reports import check_providers
 from mqd.queue.signer import Signer
-from mqd.scheduler.advice import describe
 from mqd.worker.service import Worker
 
 

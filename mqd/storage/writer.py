@@ -2,6 +2,9 @@
 
 Callbacks run in the order in which their changes were made, after the sync. The scheduler
 relies on that to stay an exact window on the journal.
+
+A commit can fail in two ways. If the disk is at fault, every change in it is refused or waits for the disk.
+If one change is at fault, the writer finds it by committing halves of the batch, and the others go through.
 """
 
 import asyncio
@@ -15,8 +18,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from mqd.clock import Alarm, Clock
-from mqd.model import SECOND, Unavailable
-from mqd.storage.database import Database
+from mqd.model import MINUTE, SECOND, Unavailable
+from mqd.shortage import is_shortage
+from mqd.storage.database import Database, is_damage
 from mqd.storage.transaction import Step, Transactor
 from mqd.storage.writes import stage_messages
 
@@ -34,8 +38,9 @@ Batch = dict[Step, list[Entry]]
 _SLOW_SYNC = 0.003
 _LINGER = 0.001
 _CROWD = 24
+_MOST_SET_ASIDE = 1000
 
-_PASSING_ERRORS = {
+_DISK_ERRORS = {
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
     sqlite3.SQLITE_BUSY,
@@ -49,6 +54,7 @@ class Writer:
         self, database: Database, clock: Clock, on_error: Callable[[], None], on_incident: OnIncident
     ) -> None:
         self.after_commit: list[Callable[[], None]] = []
+        self.on_set_aside: list[Callable[[Any], None]] = []  # told of each item that is set aside
         self.worked = 0.0  # seconds spent on commits
         self.error: str | None = None  # why the last write failed, until one succeeds
         self.stuck: Batch = {}  # changes that must not be dropped, waiting for the disk
@@ -63,8 +69,15 @@ class Writer:
         self._unannounced: tuple[Batch, Sequence[Sequence[Any] | None]] = {}, []
         self._wake = asyncio.Event()
         self._retry = Alarm(clock, self._retry_stuck)
+        self._set_aside: list[tuple[Step, Entry]] = []  # changes that must not be dropped, but fail
+        self._set_aside_alarm = Alarm(clock, self._retry_set_aside)
         self._retrying = False
         self._closing = False
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether outcomes cannot be recorded, so that anything sent now might be sent again."""
+        return bool(self.stuck) or len(self._set_aside) > _MOST_SET_ASIDE
 
     def submit(self, step: Step, item: Any, on_commit: OnCommit, on_failure: OnFailure | None = None) -> None:
         """Without `on_failure`, the change is tried again until it commits."""
@@ -79,10 +92,10 @@ class Writer:
         done: asyncio.Future[Any] = self._loop.create_future()
 
         def committed(item: object, result: object) -> None:
+            if not done.done():
+                done.set_result(result)  # its waiter runs only after `on_commit`
             if on_commit:
                 on_commit(item, result)
-            if not done.done():
-                done.set_result(result)
 
         def failed(error: Unavailable) -> None:
             if not done.done():
@@ -110,21 +123,18 @@ class Writer:
             self._wake.clear()
             if self._retrying:
                 self._retrying = False
-                for step, entries in list(self.stuck.items()):
-                    if await self._commit({step: entries}):
-                        del self.stuck[step]
-                        self._announce()
-                    else:
-                        self._retry.ring_by(self._clock.now() + SECOND)
+                await self._commit_stuck()
             batch = self._next_batch()
-            if batch and not await self._commit(batch):
-                await self._salvage(batch)
+            if batch and await self._commit(batch):
+                for step, entries in batch.items():  # outcomes may still fit where new mail does not
+                    self._refuse(step, await self._salvage(step, entries))
             is_slow = self._quickest > _SLOW_SYNC
             if is_slow or not self._pending:
                 self._announce()
             if is_slow and self._pending and any(entries[0][2] for entries in batch.values()):
                 await asyncio.sleep(_LINGER)
         self._retry.cancel()
+        self._set_aside_alarm.cancel()
 
     async def checkpoint(self) -> None:
         """Shrinks the file to its content, and lets the log be overwritten from its start."""
@@ -144,7 +154,8 @@ class Writer:
             self._wake.set()
         return batch
 
-    async def _commit(self, batch: Batch) -> bool:
+    async def _commit(self, batch: Batch) -> Exception | None:
+        """Returns why it failed. Only damage to the journal is raised, as that must stop the daemon."""
         items = {step: [entry[0] for entry in entries] for step, entries in batch.items()}
         began = time.perf_counter()
         try:
@@ -154,15 +165,17 @@ class Writer:
                 self._clock.wall(),
                 once_sent=partial(self._once_sent, self._transactor.shut_gate()),
             )
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF not in _PASSING_ERRORS:
+        except Exception as error:
+            if is_damage(error):
                 raise
+            if not _is_the_disks(error):
+                return error
             if self.error is None:
                 log.error("cannot write to the journal: %s", error)
             self.error = str(error)
             self._on_error()
             await self.checkpoint()
-            return False
+            return error
         if wrote:
             took = time.perf_counter() - began
             self._quickest, self.worked = min(took, self._quickest * 1.001), self.worked + took
@@ -170,36 +183,67 @@ class Writer:
             log.info("the journal takes writes again")
             self.error = None
         self._unannounced = batch, results
-        return True
+        return None
 
     def _once_sent(self, standstill: Callable[[], object]) -> None:
         """The last commit's callbacks run beside this one, so the disk never waits for them."""
         standstill()
         if self._unannounced[0]:
-            try:
-                self._announce()
-            except sqlite3.Error as error:  # it must not pass for a failure of this commit
-                raise RuntimeError("a commit's callback failed") from error
+            self._announce()
 
     def _announce(self) -> None:
         (batch, results), self._unannounced = self._unannounced, ({}, [])
         for entries, each in zip(batch.values(), results, strict=True):
             for (item, on_commit, _), result in zip(entries, each or [None] * len(entries), strict=True):
-                on_commit(item, result)
+                try:
+                    on_commit(item, result)
+                except Exception as error:
+                    self._on_incident("act on a change that it had stored", error)
         for listener in self.after_commit:
-            listener()
+            try:
+                listener()
+            except Exception as error:
+                self._on_incident("look for mail to send", error)
 
-    async def _salvage(self, batch: Batch) -> None:
-        """Try each kind alone: outcomes may still fit where new mail does not."""
-        for step, entries in batch.items():
-            if await self._commit({step: entries}):
-                continue
-            for entry in entries:
-                if on_failure := entry[2]:
-                    on_failure(Unavailable(f"cannot write to the journal: {self.error}"))
-                else:
-                    self.stuck.setdefault(step, []).append(entry)
-                    self._retry.ring_by(self._clock.now() + SECOND)
+    async def _salvage(self, step: Step, entries: list[Entry]) -> list[Entry]:
+        """Commit all that can be. Returns the entries that the disk did not take."""
+        if (error := await self._commit({step: entries})) is None:
+            return []
+        if _is_the_disks(error):
+            return entries
+        if half := len(entries) // 2:
+            return await self._salvage(step, entries[:half]) + await self._salvage(step, entries[half:])
+        self._on_incident("write a change to the journal", error)
+        item, _, on_failure = entries[0]
+        if on_failure:
+            on_failure(Unavailable("mqd could not write this to the journal; its log says why"))
+        else:
+            self._set_aside.append((step, entries[0]))
+            self._set_aside_alarm.ring_by(self._clock.now() + (SECOND if is_shortage(error) else MINUTE))
+            for listener in self.on_set_aside:
+                listener(item)
+        return []
+
+    def _refuse(self, step: Step, entries: list[Entry]) -> None:
+        for entry in entries:
+            if on_failure := entry[2]:
+                on_failure(Unavailable(f"cannot write to the journal: {self.error}"))
+            else:
+                self.stuck.setdefault(step, []).append(entry)
+                self._retry.ring_by(self._clock.now() + SECOND)
+
+    async def _commit_stuck(self) -> None:
+        for step, entries in list(self.stuck.items()):
+            left = await self._salvage(step, entries)
+            del self.stuck[step]
+            self._refuse(step, left)
+            if not left:
+                self._announce()
+
+    def _retry_set_aside(self) -> None:
+        waiting, self._set_aside = self._set_aside, []
+        for step, entry in waiting:
+            self.submit(step, *entry)
 
     def _retry_stuck(self) -> None:
         self._retrying = True
@@ -212,6 +256,10 @@ def call_each(db: sqlite3.Connection, calls: list[tuple[Callable[..., Any], tupl
 
 def read_each(db: sqlite3.Connection, calls: list[tuple[Callable[..., Any], tuple[Any, ...]]]) -> list[Any]:
     return call_each(db, calls)
+
+
+def _is_the_disks(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _DISK_ERRORS
 
 
 def _checkpoint(db: sqlite3.Connection) -> None:

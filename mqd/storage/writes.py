@@ -33,7 +33,8 @@ JOB_COLUMNS = "ready_at, id, flow, address, name, vars, tries, waited, held_sinc
 _DUE = "deliveries INDEXED BY deliveries_due WHERE state = 'queued'"
 
 _encode = msgspec.json.Encoder().encode
-_decode_rows = msgspec.json.Decoder(list[list[Any]]).decode
+_JobRow = tuple[int, int, int, str, str | None, str | None, int, int, int | None, int | None]
+_decode_rows = msgspec.json.Decoder(list[_JobRow]).decode
 
 
 class Receipt(NamedTuple):
@@ -183,12 +184,12 @@ def read_window(
     db: sqlite3.Connection, flow: int, after: tuple[int, int], count: int
 ) -> tuple[list[Job], tuple[int, int] | None]:
     """A flow's next jobs, and the position that they reach, or None if they are its last."""
-    chunk = _next_chunk(db, flow >> 1) if 0 < flow == main_flow(flow) else None
+    chunk = next_chunk(db, flow)
     jobs = _jobs_after(db, flow, after, count, chunk)
     more = len(jobs) == count
     if chunk and not more:
         expand_chunk(db, chunk, flow)
-        jobs, more = _jobs_after(db, flow, after, count, _next_chunk(db, flow >> 1)), True
+        jobs, more = _jobs_after(db, flow, after, count, next_chunk(db, flow)), True
     if not more:
         return jobs, None
     return jobs, (jobs[-1].ready_at, jobs[-1].id) if jobs else after
@@ -199,22 +200,28 @@ def _jobs_after(
 ) -> list[Job]:
     """Stops at `chunk`: an operator may have made rows of a later one, and the window must not pass it."""
     # Two ranges, because SQLite seeks on ready_at alone for a row-value comparison, and a whole list
-    # shares one ready_at. One JSON value, because each row fetched gives up the GIL.
-    (rows,) = db.execute(
-        f"""
-        SELECT json_group_array(json_array({JOB_COLUMNS}))
-        FROM (
-            SELECT * FROM {_DUE} AND flow = :flow AND ready_at = :at AND id > :id
-            UNION ALL
-            SELECT * FROM {_DUE} AND flow = :flow AND ready_at > :at
-            ORDER BY ready_at, id LIMIT :count
-        )""",
-        {"flow": flow, "at": after[0], "id": after[1], "count": count},
+    # shares one ready_at.
+    rows = f"""SELECT * FROM {_DUE} AND flow = :flow AND ready_at = :at AND id > :id
+        UNION ALL
+        SELECT * FROM {_DUE} AND flow = :flow AND ready_at > :at
+        ORDER BY ready_at, id LIMIT :count"""
+    jobs = read_jobs(db, rows, {"flow": flow, "at": after[0], "id": after[1], "count": count})
+    return sorted(job for job in jobs if chunk is None or job.id < chunk)
+
+
+def read_jobs(db: sqlite3.Connection, rows: str, values: dict[str, int]) -> list[Job]:
+    """`rows` is a query of deliveries. They come as one JSON value, as each row fetched gives up the GIL."""
+    (found,) = db.execute(
+        f"SELECT json_group_array(json_array({JOB_COLUMNS})) FROM ({rows})", values
     ).fetchone()
-    return sorted(Job(*row) for row in _decode_rows(rows) if chunk is None or row[1] < chunk)
+    return [Job(*row) for row in _decode_rows(found)]
 
 
-def _next_chunk(db: sqlite3.Connection, message: int) -> int | None:
+def next_chunk(db: sqlite3.Connection, flow: int) -> int | None:
+    """Only the main flow of a list has chunks."""
+    if not 0 < flow == main_flow(flow):
+        return None
+    message = flow >> 1
     first = message << POSITION_BITS
     query = """SELECT (SELECT min(id) FROM chunks WHERE id BETWEEN ? AND ?) FROM lists l
         CROSS JOIN messages m ON m.id = l.id WHERE l.id = ? AND l.state = 'queued' AND m.halts = 0"""

@@ -16,8 +16,8 @@ from mqd import protocol
 from mqd.clock import Alarm, Clock
 from mqd.config import Relay, Retry
 from mqd.model import SECOND, Abilities, Fault, Job, Lane, Lease, Message, Outcome
-from mqd.scheduler.advice import HealthLog
 from mqd.scheduler.health import RelayHealth
+from mqd.scheduler.health_log import HealthLog
 from mqd.worker.link import Link, Unanswered
 
 _MOST_POLLS = 16
@@ -114,6 +114,9 @@ class RemoteSource:
         if self._health.pause:
             self._give_back_reserve(self._clock.now())
             self._has_news.set()
+
+    def note_error(self, what: str, error: Exception) -> None:
+        log.error("mqd could not %s", what, exc_info=error)
 
     def crowded(self, others: int) -> None:
         self._health.shrink(others, self._clock.now())

@@ -62,7 +62,7 @@ function update(present, wanted) {
 const TONES = {
   good: ["up", "sent", "taken"],
   busy: ["queued", "sending", "scheduled", "connecting"],
-  warn: ["paused", "deferred"],
+  warn: ["paused", "deferred", "unknown"],
   bad: ["down", "gone", "failed", "bounced", "expired", "refused", "buried"],
 };
 

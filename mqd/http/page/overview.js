@@ -10,7 +10,7 @@ const PAUSED_COUNTED_UP_TO = 1000;
 export function showStats(stats) {
   const { trouble, relays, workers, lists, queues } = stats;
   const pausedRows = paused(stats);
-  render(byId("health"), trouble.length ? trouble.map(problem) : allIsWell(stats));
+  render(byId("health"), trouble.length ? trouble.map(problem) : summary(stats));
   render(byId("counts"), counts(stats));
   render(
     byId("panels"),
@@ -28,9 +28,13 @@ export function showStats(stats) {
 
 const waiting = ({ mail }) => mail.queued + mail.sending;
 
-function allIsWell(stats) {
-  const summary = `${number(waiting(stats))} waiting, ${number(stats.last_minute.sent)} sent`;
-  return el("div.banner.good", {}, el("strong", {}, "All is well."), ` ${summary} in the last minute.`);
+function summary(stats) {
+  const { deferred, last_minute: recent } = stats;
+  const totals = ` ${number(waiting(stats))} waiting, ${number(recent.sent)} sent in the last minute.`;
+  if (!deferred && !recent.failed) return el("div.banner.good", {}, el("strong", {}, "All is well."), totals);
+  const news = recent.failed ? `${number(recent.failed)} failed in the last minute` : "some mail is deferred";
+  return el("div.banner.warn", {}, el("strong", {}, `Running, but ${news}.`), totals,
+    deferred && el("p", {}, `The commonest reason for a deferral: ${deferred.reply}`));
 }
 
 function problem(trouble) {
