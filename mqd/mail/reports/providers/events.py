@@ -40,18 +40,28 @@ def finding(
     status: str | None = None,
     message_id: str | None = None,
     relay_id: str | None = None,
+    label: str | None = None,
+    if_unexplained: Kind = Kind.SOFT,
 ) -> Finding:
-    """With no kind, it is a failure that only the remote server's words can class."""
+    """Make a finding of one event. `reason` and `status` are what the remote server said.
+
+    With no `kind`, the event is a failure, and the server's words decide whether it is hard. Providers also
+    call a block "permanent", so their own class, `if_unexplained`, counts only when the server said nothing.
+    Their name for the event, `label`, then stands in for the reason.
+    """
     reason = readable(reason or "").strip()[:_MAX_REASON]
     codes: list[str] = _STATUS.findall(f"{readable(status or '')} {reason}")
     # Providers fill in 5.0.0 even where the reply has a better code.
     status = min(codes, key=lambda code: code.endswith(".0.0"), default=None)
+    if kind is None:
+        is_explained = reason or (status and not status.endswith(".0.0"))
+        kind = kind_of_failure(status, reason) if is_explained else if_unexplained
     message_id, relay_id = _bare(message_id), _bare(relay_id)
     return Finding(
-        kind=kind or kind_of_failure(status, reason),
+        kind=kind,
         recipient=_bare(recipient) or None,
         status=status,
-        reason=reason,
+        reason=reason or readable(label or "").strip()[:_MAX_REASON],
         message_id=f"<{message_id}>" if message_id else None,
         relay_ids=[relay_id] if relay_id else [],
     )

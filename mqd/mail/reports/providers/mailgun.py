@@ -34,6 +34,7 @@ class _Post(Struct, rename="kebab"):
 
 
 _KINDS = {"failed": None, "delivered": Kind.DELIVERED, "complained": Kind.COMPLAINT}
+_HARD_REASONS = ("bounce", "hardfail")
 _SOFT_REASONS = ("suppress-", "old", "espblock", "blacklisted", "greylisted")
 
 
@@ -47,6 +48,16 @@ def read(text: str) -> list[Finding]:
     elif kind is None and (event.reason or "").startswith(_SOFT_REASONS):
         kind = Kind.SOFT
     reply = event.delivery_status or _Status()
-    reason = reply.message or reply.description or event.reason
     original = event.message.headers.message_id if event.message and event.message.headers else None
-    return [finding(kind, event.recipient, reason, status=reply.enhanced_code, message_id=original)]
+    is_hard = event.severity == "permanent" and event.reason in _HARD_REASONS
+    return [
+        finding(
+            kind,
+            event.recipient,
+            reply.message or reply.description,
+            status=reply.enhanced_code,
+            message_id=original,
+            label=event.reason,
+            if_unexplained=Kind.HARD if is_hard else Kind.SOFT,
+        )
+    ]

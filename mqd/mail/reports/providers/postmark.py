@@ -22,6 +22,7 @@ class _Event(Struct, rename="pascal"):
 
 
 _NOT_FAILURES = {"Subscribe", "Unsubscribe", "AddressChange", "OpenRelayTest", "InboundError"}
+_HARD_TYPES = {"HardBounce", "BadEmailAddress"}
 _KINDS: dict[str | None, Kind | None] = {  # any other type is soft
     "HardBounce": None,
     "BadEmailAddress": None,
@@ -47,5 +48,13 @@ def read(text: str) -> list[Finding]:
         kind = Kind.DELIVERED if record == "Delivery" else Kind.COMPLAINT
     # A header's name may change case on its way.
     metadata = {key.lower(): value for key, value in (event.metadata or {}).items()}
-    recipient, reason = event.email or event.recipient, event.details or event.type
-    return [finding(kind, recipient, reason, message_id=metadata.get("message-id"))]
+    return [
+        finding(
+            kind,
+            event.email or event.recipient,
+            event.details,
+            message_id=metadata.get("message-id"),
+            label=event.type,
+            if_unexplained=Kind.HARD if event.type in _HARD_TYPES else Kind.SOFT,
+        )
+    ]

@@ -47,6 +47,8 @@ def _finding_in(event: _Event) -> Finding:
         kind = Kind.SOFT
     elif kind is None and event.bounce_classification == "Invalid Address":
         kind = Kind.HARD
+    # Every other classification names a cause that is not the address, such as "Reputation".
+    is_hard = event.type == "bounce" and event.bounce_classification in (None, "Unclassified")
     return finding(
         kind,
         event.email,
@@ -54,4 +56,5 @@ def _finding_in(event: _Event) -> Finding:
         status=event.status,
         message_id=event.smtp_id,
         relay_id=(event.sg_message_id or "").partition(".")[0],
+        if_unexplained=Kind.HARD if is_hard else Kind.SOFT,
     )

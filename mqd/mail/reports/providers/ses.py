@@ -107,13 +107,16 @@ def _findings(event: _Event) -> list[Finding]:
         return finding(kind, address, reason, status=status, message_id=original, relay_id=mail.message_id)
 
     if name == "Bounce" and (bounce := event.bounce):
-        kind = None if bounce.bounce_sub_type in _VAGUE_SUBTYPES else Kind.SOFT
         return [
-            about(
-                Kind.DELAYED if each.action == "delayed" else kind,
+            finding(
+                _kind_of_bounce(bounce, each),
                 each.email_address,
-                each.diagnostic_code or f"{bounce.bounce_type} bounce: {bounce.bounce_sub_type}",
-                each.status,
+                each.diagnostic_code,
+                status=each.status,
+                message_id=original,
+                relay_id=mail.message_id,
+                label=f"{bounce.bounce_type} bounce: {bounce.bounce_sub_type}",
+                if_unexplained=Kind.HARD if _is_hard(bounce) else Kind.SOFT,
             )
             for each in bounce.bounced_recipients
         ]
@@ -134,6 +137,25 @@ def _findings(event: _Event) -> list[Finding]:
     if name == "Reject" and event.reject:
         return [about(Kind.SOFT, address, event.reject.reason) for address in mail.destination]
     raise Unreadable(f"the SES {name} event has no `{name[0].lower()}{name[1:]}`")
+
+
+def _kind_of_bounce(bounce: _Bounce, recipient: _Recipient) -> Kind | None:
+    """Give None if the remote server's words must decide."""
+    if recipient.action == "delayed":
+        return Kind.DELAYED
+    # SES reports an out-of-office reply as a general, transient bounce. Unlike a real one, it has no
+    # delivery status notification to take a status or a diagnostic from.
+    is_general_and_transient = (bounce.bounce_type, bounce.bounce_sub_type) == ("Transient", "General")
+    if is_general_and_transient and not (recipient.status or recipient.diagnostic_code):
+        return Kind.AUTO_REPLY
+    return None if bounce.bounce_sub_type in _VAGUE_SUBTYPES else Kind.SOFT
+
+
+def _is_hard(bounce: _Bounce) -> bool:
+    """Say whether SES itself holds that each of the bounced addresses is bad."""
+    # NoEmail means that the bounce named no address. That leaves no doubt only if SES lists just one.
+    is_a_guess = bounce.bounce_sub_type == "NoEmail" and len(bounce.bounced_recipients) > 1
+    return bounce.bounce_type == "Permanent" and not is_a_guess
 
 
 def confirmation_url(body: bytes) -> str | None:
