@@ -118,7 +118,7 @@ class Daemon:
     async def _serve(
         self, journal: Journal, transports: dict[str, Transport], on_ready: Callable[[str], None]
     ) -> None:
-        queue = await Queue.open(self._config, journal, self._incidents, self._clock)
+        queue = await Queue.open(self._config, journal, self._incidents, self._clock, dev=self._keyless)
         async with AsyncExitStack() as stack:
             self._pickup = Pickup(queue)
             stack.push_async_callback((poster := Poster()).close)

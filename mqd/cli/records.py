@@ -17,6 +17,7 @@ from mqd.cli.display import COLOURS, local, one_line, table, until
 
 Item = dict[str, Any]
 
+_UNPROVEN = " (unproven, so it suppresses nobody)"
 _COLUMNS = (
     "id",
     "created_at",
@@ -118,13 +119,14 @@ def _show_attempts(answer: dict[str, Any]) -> None:
 
 
 def _reported(item: Item) -> list[tuple[str, str]]:
+    complaint = "the recipient marked it as spam" if item["complaint_proven"] else f"complaint{_UNPROVEN}"
     found = [
         (item["delivered_at"], "delivery was confirmed"),
-        (item["complained_at"], "the recipient marked it as spam"),
+        (item["complained_at"], complaint),
     ]
     if report := item["report"]:
         kind = "delayed" if report["kind"] == "delayed" else f"{report['kind']} bounce"
-        found.append((report["at"], f"{kind}: {report['reason']}"))
+        found.append((report["at"], f"{kind}{'' if report['proven'] else _UNPROVEN}: {report['reason']}"))
     return sorted(each for each in found if each[0])
 
 

@@ -50,7 +50,11 @@ async def handle(queue: Queue, upload: Upload) -> web.Response:
 
 
 async def _unsubscribe(queue: Queue, method: str, token: str) -> web.Response:
-    subscription = queue.dispatcher.letters.seals.open_link(token)
+    seals = queue.dispatcher.letters.seals
+    if seals.is_from_a_preview(token):
+        words = "It unsubscribes nobody. Only the link in a mail that was really sent does that."
+        return _page(403 if method == "POST" else 200, "This link is from a preview", words)
+    subscription = seals.open_link(token)
     if subscription is None:
         return _page(
             404, "This link does not work", "It may have been cut short. Try the whole link from the mail."

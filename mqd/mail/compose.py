@@ -15,10 +15,10 @@ import msgspec
 from mqd.mail import headers, mime, transfer
 from mqd.mail.raw.entity import Entity
 from mqd.mail.raw.refit import Allowed, refit
-from mqd.mail.seals import Seals, Subscription
+from mqd.mail.seals import Seals, Subscription, preview_link
 from mqd.mail.templates import UNSUBSCRIBE_URL, TemplateError, template, values_for
 from mqd.mail.templates.template import Rendered
-from mqd.model import SECOND, Abilities, Content, Extras, Job, Message, Raw, SharedPiece, message_id_header
+from mqd.model import SECOND, Abilities, Content, Extras, Job, Message, Raw, SharedPiece
 
 Sender = tuple[str, str | None]
 
@@ -87,7 +87,10 @@ class Letter:
         return self.sender
 
     def message_id(self, job: Job) -> str:
-        return self.message.message_id or message_id_header(self.message.token, job.id, self._id_domain)
+        message = self.message
+        return message.message_id or self._seals.message_id(
+            message.token, message.accepted, job.id, self._id_domain
+        )
 
     def is_slow_to_copy(self, job: Job, abilities: Abilities) -> bool:
         """Then the first copy should be made in a thread."""
@@ -180,7 +183,15 @@ class PersonalLetter(Letter):
         values = values_for(self._values, job.address, job.name, own)
         if mailing := self._extras.mailing:
             values[UNSUBSCRIBE_URL] = self._link(job, *mailing)
-        return self._template.render(values, lenient=True), self._template.statics
+        try:
+            return self._template.render(values, lenient=True), self._template.statics
+        except TemplateError:
+            if not mailing:
+                raise
+        # An error can quote a value, and the sender reads it on the record. It must not give the link away,
+        # so the error that is reported comes from a second rendering, with a link that does nothing.
+        self._template.render(values | {UNSUBSCRIBE_URL: preview_link(mailing[1])}, lenient=True)
+        raise TemplateError(f"the template fails on this recipient's {UNSUBSCRIBE_URL}")
 
     def _subject(self, content: Content) -> str:
         return ""

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-import random
+import secrets
 from collections.abc import Awaitable, Coroutine, Iterable
 from typing import Any
 
@@ -94,8 +94,8 @@ class Intake:
         large = len(mail.data) > _PARSED_IN_A_THREAD_ABOVE
         prepared = await asyncio.to_thread(raw.prepare, *arguments) if large else raw.prepare(*arguments)
         if prepared.earlier_ids:
-            leased = self._dispatcher.scheduler.leased
-            await loops.refuse(self._journal, leased, prepared.earlier_ids, prepared.recipients)
+            leased, seals = self._dispatcher.scheduler.leased, self._dispatcher.letters.seals
+            await loops.refuse(self._journal, seals, leased, prepared.earlier_ids, prepared.recipients)
         return await self._accept(key, prepared.submission, prepared.draft)
 
     async def accept_all(self, key: Key, news: list[Checked], once: str | None, digest: bytes) -> list[str]:
@@ -239,7 +239,7 @@ class Intake:
     def _message(
         self, number: int, key: Key, draft: Draft, count: int, send_at: int | None, expires_at: int | None
     ) -> Message:
-        token, wall = f"{random.getrandbits(56):014x}", self._clock.wall()
+        token, wall = secrets.token_hex(7), self._clock.wall()
         send_at = send_at if send_at and send_at > wall else None
         lane = _lane(draft, key, count)
         return Message(number, token, key.id, lane, count, wall, expires_at, send_at, draft.message_id)

@@ -1,4 +1,7 @@
-"""Pauses a list that bounces or draws complaints, before the provider suspends the account."""
+"""Pauses a list that bounces or draws complaints, before the provider suspends the account.
+
+Only proven reports count. Otherwise one reader of a shared mail could stop it for all the others.
+"""
 
 import logging
 

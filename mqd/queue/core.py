@@ -79,7 +79,7 @@ class Queue:
         self.history = History(journal, dispatcher, clock)
         self.brake = Brake(journal, self.halts, config.bounces, clock)
         self.reports = Reports(journal, dispatcher, self.brake, clock)
-        self.webhooks = Webhooks(journal, dispatcher.window, self.room, clock)
+        self.webhooks = Webhooks(journal, dispatcher.window, self.room, seals, clock)
         self.alerts = Alerts(self.webhooks, self.relays, self.room, journal, clock)
         self.jobs = Jobs(journal, self.room, config.jobs, clock)
         self._rest = Rest(journal, clock)
@@ -101,14 +101,15 @@ class Queue:
         )
 
     @classmethod
-    async def open(cls, config: Config, journal: Journal, incidents: Incidents, clock: Clock) -> Self:
+    async def open(
+        cls, config: Config, journal: Journal, incidents: Incidents, clock: Clock, *, dev: bool = False
+    ) -> Self:
         """The journal's writer must be running."""
         last_message, last_ready_at, flows = await journal.read(reads.starting_point)
         clock.resume_from(last_ready_at)
         check_providers(config)
-        queue = cls(
-            config, journal, incidents, clock, last_message, Seals(await journal.writer.call(reports.secret))
-        )
+        seals = Seals(*await journal.writer.call(reports.seal_settings), dev=dev)
+        queue = cls(config, journal, incidents, clock, last_message, seals)
         queue._follow_outcomes(config)
         await queue.keys.load(config.admin_key_file)
         await queue.halts.load()

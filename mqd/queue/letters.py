@@ -25,6 +25,10 @@ class Letters:
     def compose(self, message: Message, content: Content) -> Letter:
         return compose(message, content, self.default_sender, self.seals)
 
+    def compose_preview(self, message: Message, content: Content) -> Letter:
+        """Compose a letter for its sender to look at. Its unsubscribe links do nothing."""
+        return compose(message, content, self.default_sender, self.seals.for_previews())
+
     def add(self, letter: Letter) -> None:
         self.discard(letter.message.id)
         self._size += letter.size + _OVERHEAD

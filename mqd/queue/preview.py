@@ -22,7 +22,7 @@ async def show(
     message: Message, content: Content, job: Job, letters: Letters, signer: Signer | None
 ) -> dict[str, Any]:
     """With a `signer`, `raw` is signed."""
-    letter = await asyncio.to_thread(letters.compose, message, content)
+    letter = await asyncio.to_thread(letters.compose_preview, message, content)
     pieces = letter.copy(job, Abilities())
     if signer and (signing := signer.sign(letter.sender, pieces)):
         await signing

@@ -28,7 +28,6 @@ from mqd.model import (
     Unavailable,
     address_of,
     from_uuid,
-    message_id_header,
     message_number,
 )
 from mqd.queue import preview, times
@@ -78,6 +77,7 @@ class Records:
         self._dispatcher = dispatcher
         self._estimates = estimates
         self._feed = dispatcher.feed
+        self._seals = dispatcher.letters.seals
         self._leased = dispatcher.scheduler.leased
         self._clock = clock
         self._closing = False
@@ -245,7 +245,8 @@ class Records:
         retry_at = row.ready_at if queued and attempts and not leased else None
         return {
             "id": row.public_id,
-            "message_id": row.message_id or message_id_header(row.token, row.id, row.id_domain),
+            "message_id": row.message_id
+            or self._seals.message_id(row.token, row.accepted, row.id, row.id_domain),
             "position": row.id & POSITION_MASK,
             "recipient": row.address,
             "subject": row.subject,
@@ -258,9 +259,15 @@ class Records:
             "failed_times": row.failed_times,
             "reply": row.report if row.state == State.BOUNCED else row.reply,
             "report": row.report_kind
-            and {"kind": row.report_kind, "reason": row.report, "at": iso(row.reported_at)},
+            and {
+                "kind": row.report_kind,
+                "reason": row.report,
+                "at": iso(row.reported_at),
+                "proven": not row.report_is_unproven,
+            },
             "delivered_at": iso(row.delivered_at),
             "complained_at": iso(row.complained_at),
+            "complaint_proven": not row.complaint_is_unproven if row.complained_at else None,
             "retry_at": iso(retry_at and retry_at + self._clock.wall() - self._clock.now()),
             "possible_repeat": bool(row.possible_repeat),
             "attempts": attempts,

@@ -1,7 +1,6 @@
-"""Matches what bounces, complaints and providers say to the recipients that it is about, and records it."""
+"""Takes in bounces, complaints and providers' events, and records what they say of each recipient."""
 
 import asyncio
-import re
 from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
@@ -24,15 +23,12 @@ from mqd.model import (
 )
 from mqd.queue.brake import Brake
 from mqd.queue.dispatch import Dispatcher
+from mqd.queue.matching import Matcher
 from mqd.queue.times import iso
-from mqd.storage import reads, reports, search
+from mqd.storage import reports
 from mqd.storage.journal import Journal
-from mqd.storage.search import Filter, Row
 from mqd.text import readable
 
-_OWN_MESSAGE_ID = re.compile(r"<([0-9a-f]{14})\.([0-9a-f]{1,15})@")
-_LATEST = 500  # of one address's mails, among which an id that is not mqd's own is looked for
-_SHORTEST_ID = 6
 _FOR_ITS_OUTCOME = 2 * SECOND
 _TOKENS_KEPT = 50_000
 
@@ -50,6 +46,7 @@ class Reports:
         self._providers: list[Provider] = []
         self._journal = journal
         self._dispatcher = dispatcher
+        self._matcher = Matcher(journal, dispatcher.letters.seals, dispatcher.scheduler.leased)
         self._brake = brake
         self._clock = clock
         self._confirmation: Trouble | None = None
@@ -70,7 +67,7 @@ class Reports:
             await self._journal.writer.call(reports.keep_unmatched, [row])
         for finding in findings:
             finding.addressed_to = envelope or finding.addressed_to
-        return await self._take(findings, source)
+        return await self._take(findings, source, from_provider=False)
 
     async def take_events(self, kind: str, headers: Mapping[str, str], body: bytes) -> None:
         refusals: list[Unauthorized] = []
@@ -93,7 +90,7 @@ class Reports:
             )
             return
         self._confirmation = None if kind == "ses" else self._confirmation
-        await self._take(providers.read(kind, body), kind)
+        await self._take(providers.read(kind, body), kind, from_provider=True)
 
     def accounts(self, kind: str) -> list[Provider]:
         if not (found := [each for each in self._providers if each.kind == kind]):
@@ -106,26 +103,31 @@ class Reports:
     def trouble(self) -> list[Trouble]:
         return [self._confirmation] if self._confirmation else []
 
-    async def _take(self, findings: list[Finding], source: str) -> list[dict[str, Any]]:
+    async def _take(
+        self, findings: list[Finding], source: str, *, from_provider: bool
+    ) -> list[dict[str, Any]]:
         results, wall, writer = [], self._clock.wall(), self._journal.writer
-        matches = [await self._match(finding) for finding in findings]
-        await self._outlast_leases({row.id for row in matches if row})
+        matches = [await self._matcher.match(each, from_provider=from_provider) for each in findings]
+        deliveries = [match.row.id for match in matches if match]
+        await self._outlast_leases(set(deliveries))
         writes, strays = [], []
-        for finding, row in zip(findings, matches, strict=True):
+        for finding, match in zip(findings, matches, strict=True):
+            row, is_proven = match or (None, False)
             result = {
                 "recipient": row.address if row else finding.recipient,
                 "kind": finding.kind,
                 "status": finding.status,
             }
-            results.append(result | {"id": row and row.public_id})
+            results.append(result | {"id": row and row.public_id, "proven": is_proven})
             if row:
                 is_own = (finding.recipient or row.address).lower() == row.address.lower()
-                if finding.kind in (Kind.HARD, Kind.COMPLAINT):
+                if is_proven and finding.kind in (Kind.HARD, Kind.COMPLAINT):
                     self._dispatcher.suppression.expect([row.address])
                 reason = finding.reason or finding.status or "no reason was given"
-                writes.append(writer.call(reports.apply, row.id, finding.kind.value, reason, is_own, wall))
+                report = reports.Report(row.id, finding.kind.value, reason, is_proven, is_own)
+                writes.append(writer.call(reports.apply, report, wall))
             # A provider also tells of mail that others sent through the account, which would bury the rest.
-            elif source in ("smtp", "api") or finding.kind not in (Kind.DELIVERED, Kind.DELAYED):
+            elif not from_provider or finding.kind in (Kind.HARD, Kind.SOFT, Kind.COMPLAINT):
                 about = (
                     finding.kind.value,
                     finding.recipient,
@@ -142,8 +144,8 @@ class Reports:
                     )
                 )
         await asyncio.gather(*writes, *([writer.call(reports.keep_unmatched, strays)] if strays else []))
-        self._dispatcher.feed.note([row.id for row in matches if row])
-        for message in {row.id >> POSITION_BITS for row in matches if row}:
+        self._dispatcher.feed.note(deliveries)
+        for message in {delivery >> POSITION_BITS for delivery in deliveries}:
             await self._brake.check(message)
         return results
 
@@ -154,44 +156,6 @@ class Reports:
             if self._clock.now() > deadline:
                 raise Unavailable("the mail that this is about is still being sent")
             await asyncio.sleep(0.02)
-
-    async def _match(self, finding: Finding) -> Row | None:
-        """An address alone is never enough: anybody can claim that one bounced."""
-        seals = self._dispatcher.letters.seals
-        named = [(*found, True) for found in map(seals.open_return_path, finding.addressed_to) if found]
-        if own := _OWN_MESSAGE_ID.match(finding.message_id or ""):
-            named.append((own[1], int(own[2], 16), False))
-        for token, delivery, is_signed in named:
-            summary = await self._journal.read(reads.summary, delivery >> POSITION_BITS)
-            if summary and (message := summary.message).token.startswith(token):
-                if message.accepted == 1:
-                    chosen = Filter(message=message.id)
-                elif is_signed and not message.message_id:
-                    chosen = Filter(among=[delivery])
-                elif not finding.recipient:
-                    return None
-                else:  # one reader can guess another's Message-ID, so the address must agree
-                    among = None if message.message_id else [delivery]
-                    chosen = Filter(message=message.id, address=finding.recipient, among=among)
-                return next(iter(await self._tried(chosen, 1)), None)
-        ids = [re.escape(each) for each in finding.relay_ids if len(each) >= _SHORTEST_ID]
-        if not (finding.recipient and (ids or finding.message_id)):
-            return None
-        in_reply = re.compile(rf"(?<![\w-])(?:{'|'.join(ids) or '(?!)'})(?![\w-])")
-        for count in (5, _LATEST):
-            rows = await self._tried(Filter(address=finding.recipient), count)
-            found = [row for row in rows if row.sent_at and in_reply.search(row.reply or "")]
-            if found := found or [
-                row for row in rows if row.message_id and row.message_id == finding.message_id
-            ]:
-                return found[0]
-        return None
-
-    async def _tried(self, chosen: Filter, count: int) -> list[Row]:
-        """Those that may have reached a relay."""
-        chosen.rows_only, leased = True, set(self._dispatcher.scheduler.leased)
-        rows = await self._journal.search(search.page, chosen, None, count)
-        return [row for row in rows if row.sent_at or row.possible_repeat or row.id in leased]
 
 
 def _subject(data: bytes) -> str:

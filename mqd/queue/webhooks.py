@@ -8,8 +8,11 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import msgspec
+
 from mqd.clock import Clock
 from mqd.config import Webhook
+from mqd.mail.seals import Seals
 from mqd.model import DAY, MINUTE, SECOND, Trouble, Unavailable
 from mqd.queue.chore import Chore
 from mqd.queue.room import Room
@@ -29,6 +32,7 @@ _BATCH = 250  # under the 100 KB that some frameworks stop at
 _DELAYS = (SECOND, 5 * SECOND, 15 * SECOND, MINUTE, 5 * MINUTE)
 _GATHERING = 0.05  # seconds
 _TIDY_EVERY = 5 * SECOND
+_FROM_REPORTS = ("mail.bounced", "mail.complained")
 
 # Takes the endpoint, the request's id, its time and its body. Gives the status, or else why there is none.
 Post = Callable[[Webhook, str, int, bytes], Awaitable[int | str]]
@@ -48,11 +52,12 @@ class _Endpoint:
 
 
 class Webhooks:
-    def __init__(self, journal: Journal, window: Window, room: Room, clock: Clock) -> None:
+    def __init__(self, journal: Journal, window: Window, room: Room, seals: Seals, clock: Clock) -> None:
         self.endpoints: list[_Endpoint] = []
         self.are_wanted = False
         self._journal = journal
         self._room = room
+        self._seals = seals
         self._clock = clock
         self._reconfigured = asyncio.Event()
         self._tidying = Chore(clock, self._tidy)
@@ -141,8 +146,9 @@ class Webhooks:
             if batch is None:
                 await endpoint.news.wait()
                 continue
-            name = f"msg_{hashlib.sha256(batch.data.encode()).hexdigest()[:24]}"
-            if batch.told and not await self._tell(endpoint, post, name, batch.data, batch.told):
+            data = msgspec.json.encode([self._as_posted(each) for each in batch.events])
+            name = f"msg_{hashlib.sha256(data).hexdigest()[:24]}"
+            if batch.events and not await self._tell(endpoint, post, name, data.decode(), len(batch.events)):
                 continue
             if dropped := batch.first - cursor - 1:
                 endpoint.dropped += dropped
@@ -155,6 +161,25 @@ class Webhooks:
             writer.call(events.advance, endpoint.name, batch.last)  # if it is lost, events are told twice
             if batch.last - batch.first + 1 < endpoint.batch:
                 await asyncio.sleep(_GATHERING)
+
+    def _as_posted(self, event: events.Event) -> dict[str, Any]:
+        data: dict[str, Any] | msgspec.Raw
+        if (mail := event.mail) is None:
+            data = msgspec.Raw(event.detail or "null")
+        else:
+            data = {
+                "id": mail.public_id,
+                "message_id": mail.message_id
+                or self._seals.message_id(mail.token, mail.accepted, mail.delivery, mail.id_domain),
+                "recipient": mail.recipient,
+                "tags": mail.tags,
+                "relay": mail.relay,
+                "reply": mail.reply,
+                "report": mail.report_kind,
+            }
+            if event.type in _FROM_REPORTS:
+                data["proven"] = not mail.is_unproven
+        return {"id": event.id, "type": event.type, "timestamp": event.timestamp, "data": data}
 
     async def _tell(self, endpoint: _Endpoint, post: Post, name: str, data: str, count: int) -> bool:
         """Tries until it is taken. Says no if it should be sent in smaller parts."""

@@ -5,6 +5,9 @@ import sqlite3
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+import msgspec
+from msgspec import Raw, Struct
+
 from mqd.model import POSITION_BITS
 
 STEP = 5000
@@ -21,8 +24,8 @@ _TRIGGERS = {
         END""",
     "tell_bounce": f"""AFTER UPDATE OF report_kind ON deliveries
         WHEN new.state = 'bounced' AND 'mail.bounced' IN wanted_events BEGIN
-        INSERT INTO events (type, at, delivery, reply, report_kind)
-        VALUES ('mail.bounced', {_NOW}, new.id, new.report, new.report_kind);
+        INSERT INTO events (type, at, delivery, reply, report_kind, is_unproven)
+        VALUES ('mail.bounced', {_NOW}, new.id, new.report, new.report_kind, new.report_is_unproven);
         END""",
     "tell_deferral": f"""AFTER UPDATE OF failed_times ON deliveries
         WHEN new.state = 'queued' AND new.failed_times > old.failed_times
@@ -45,11 +48,38 @@ class Span(NamedTuple):
     oldest_at: int | None
 
 
+class MailEvent(Struct, array_like=True, gc=False):
+    """What an event says of one recipient."""
+
+    delivery: int
+    public_id: str
+    token: str
+    accepted: int
+    message_id: str | None
+    id_domain: str
+    recipient: str
+    tags: Raw
+    relay: str | None
+    reply: str | None
+    report_kind: str | None
+    is_unproven: int
+
+
+class Event(Struct, array_like=True, gc=False):
+    id: str
+    type: str
+    timestamp: str
+    detail: str | None  # its data as JSON, unless it is about a recipient on record
+    mail: MailEvent | None
+
+
 class Batch(NamedTuple):
     first: int  # of the ids that it stands for, told or not
     last: int
-    told: int
-    data: str  # a JSON array
+    events: list[Event]
+
+
+_decode_events = msgspec.json.Decoder(list[Event]).decode
 
 
 def subscribe(db: sqlite3.Connection, names: list[str], types: Collection[str]) -> dict[str, int]:
@@ -77,11 +107,13 @@ def add(
     delivery: int | None = None,
     reply: str | None = None,
     detail: dict[str, Any] | None = None,
+    *,
+    is_unproven: bool = False,
 ) -> None:
     db.execute(
-        f"INSERT INTO events SELECT NULL, :kind, {_NOW}, :delivery, "
-        ":reply, NULL, :detail WHERE :kind IN wanted_events",
-        {"kind": kind, "delivery": delivery, "reply": reply, "detail": detail and json.dumps(detail)},
+        f"""INSERT INTO events (type, at, delivery, reply, detail, is_unproven)
+        SELECT ?, {_NOW}, ?, ?, ?, ? WHERE ? IN wanted_events""",
+        (kind, delivery, reply, detail and json.dumps(detail), is_unproven, kind),
     )
 
 
@@ -104,22 +136,21 @@ def after(db: sqlite3.Connection, cursor: int, count: int, types: Collection[str
     first, last = db.execute(query, (cursor, count)).fetchone()
     if first is None:
         return None
-    told, data = db.execute(
-        f"""SELECT count(*), json_group_array(json_object(
-            'id', printf('evt_%x_%x', e.id, e.at), 'type', e.type, 'timestamp', {_ISO},
-            'data', json(coalesce(e.detail, json_object(
-                'id', printf('%010x', m.id) || m.token,
-                'message_id', coalesce(m.message_id, printf('<%s.%x@%s>', m.token, d.id, c.id_domain)),
-                'recipient', d.address, 'tags', json(coalesce(m.tags, '[]')), 'relay', nullif(d.relay, ''),
-                'reply', coalesce(e.reply, d.reply),
-                'report', e.report_kind)))))
+    # One JSON value, because each row fetched gives up the GIL.
+    (data,) = db.execute(
+        f"""SELECT json_group_array(json_array(
+            printf('evt_%x_%x', e.id, e.at), e.type, {_ISO}, e.detail,
+            json(iif(e.detail IS NOT NULL, NULL, json_array(
+                d.id, printf('%010x', m.id) || m.token, m.token, m.accepted, m.message_id, c.id_domain,
+                d.address, json(coalesce(m.tags, '[]')), nullif(d.relay, ''), coalesce(e.reply, d.reply),
+                e.report_kind, e.is_unproven)))))
         FROM events e LEFT JOIN deliveries d ON d.id = e.delivery
         LEFT JOIN messages m ON m.id = d.id >> {POSITION_BITS} LEFT JOIN contents c ON c.id = m.id
         WHERE e.id BETWEEN :first AND :last AND e.type IN (SELECT value FROM json_each(:types))
             AND (e.detail IS NOT NULL OR m.id IS NOT NULL)""",
         {"first": first, "last": last, "types": json.dumps(list(types))},
     ).fetchone()
-    return Batch(first, last, told, data)
+    return Batch(first, last, _decode_events(data))
 
 
 def advance(db: sqlite3.Connection, name: str, cursor: int) -> None:

@@ -11,11 +11,43 @@ from mqd.storage.reads import MESSAGE_COLUMNS
 KEPT_UNMATCHED = 1000
 
 _UNMATCHED = ("at", "source", "kind", "recipient", "status", "reason", "message_id", "cause")
-_RANK = {None: 0, "delayed": 1, "soft": 2, "hard": 3}
+# A report replaces one that stands earlier here. Each is a kind, and whether it is proven. A proven bounce
+# outranks every unproven one, so a forged report cannot keep a real one off the record.
+_RANKS = (
+    ("delayed", False),
+    ("delayed", True),
+    ("soft", False),
+    ("hard", False),
+    ("soft", True),
+    ("hard", True),
+)
+# Message-IDs have no index, which would cost each mail a random write. An app that reuses one does so for
+# mails that it sends together, or all the time, so the messages on either side are enough to show it.
+_NEIGHBOURS = 50_000
+
+
+class Report(NamedTuple):
+    """What a report says of the delivery that it was matched to."""
+
+    delivery: int
+    kind: str
+    reason: str
+    is_proven: bool  # nobody but the recipient, or a provider, could have written it
+    is_own: bool  # it names the recipient, and not an address that the mail was forwarded to
+
+
+class _Recorded(NamedTuple):
+    address: str
+    state: str
+    report_kind: str | None
+    report_is_unproven: int
+    delivered_at: int | None
+    complained_at: int | None
+    complaint_is_unproven: int
 
 
 class Faring(NamedTuple):
-    """A running list's counts, since it was last resumed."""
+    """A running list's counts, since it was last resumed. Unproven reports are left out."""
 
     message: Message
     left: int
@@ -23,47 +55,97 @@ class Faring(NamedTuple):
     complained: int
 
 
-def secret(db: sqlite3.Connection) -> bytes:
-    """It is in the journal, so that links work after a restore."""
-    db.execute("INSERT INTO seal SELECT ? WHERE NOT EXISTS (SELECT 1 FROM seal)", (os.urandom(32),))
-    return bytes(db.execute("SELECT secret FROM seal").fetchone()[0])
+def seal_settings(db: sqlite3.Connection) -> tuple[bytes, int]:
+    """Give the secret, and the last message whose Message-IDs are not signed with it.
 
-
-def apply(db: sqlite3.Connection, delivery: int, kind: str, reason: str, is_own: bool, wall: int) -> None:
-    """A repeat changes nothing.
-
-    Without `is_own`, it was an address that the mail was forwarded to that failed.
+    The secret is in the journal, so that links work after a restore.
     """
+    db.execute("INSERT INTO seal SELECT ? WHERE NOT EXISTS (SELECT 1 FROM seal)", (os.urandom(32),))
+    secret, last_unsigned = db.execute("SELECT secret, last_unsigned_message FROM seal, totals").fetchone()
+    return bytes(secret), last_unsigned
+
+
+def others_have_message_id(db: sqlite3.Connection, message: int, message_id: str, address: str) -> bool:
+    """Say whether this message, or one near it, takes an app's own Message-ID to another address."""
+    query = f"""SELECT 1 FROM messages m LEFT JOIN deliveries d ON d.id = m.id << {POSITION_BITS}
+        WHERE m.id BETWEEN ? AND ? AND m.message_id = ? AND (m.accepted > 1 OR d.address != ? COLLATE NOCASE)
+        LIMIT 1"""
+    return bool(
+        db.execute(query, (message - _NEIGHBOURS, message + _NEIGHBOURS, message_id, address)).fetchall()
+    )
+
+
+def apply(db: sqlite3.Connection, report: Report, wall: int) -> None:
+    """Put a report on the record. Only a proven one suppresses, and a repeat changes nothing."""
+    # The report may have been matched while its mail was on the wire, in an attempt that then failed.
     row = db.execute(
-        "SELECT address, state, report_kind, delivered_at, complained_at FROM deliveries WHERE id = ?",
-        (delivery,),
+        f"SELECT {', '.join(_Recorded._fields)} FROM deliveries "
+        "WHERE id = ? AND (sent_at OR possible_repeat)",
+        (report.delivery,),
     ).fetchone()
     if row is None:
         return
-    address, state, earlier, delivered_at, complained_at = row
-    if kind == "complaint" and not complained_at:
-        db.execute("UPDATE deliveries SET complained_at = ? WHERE id = ?", (wall, delivery))
+    if report.kind == "complaint":
+        _apply_complaint(db, report, _Recorded(*row), wall)
+    elif report.kind == "delivered":
+        _apply_delivery(db, report, _Recorded(*row), wall)
+    elif (report.kind, report.is_proven) in _RANKS:
+        _apply_bounce_or_delay(db, report, _Recorded(*row), wall)
+
+
+def _apply_complaint(db: sqlite3.Connection, report: Report, before: _Recorded, wall: int) -> None:
+    if before.complained_at and not (before.complaint_is_unproven and report.is_proven):
+        return
+    db.execute(
+        "UPDATE deliveries SET complained_at = ?, complaint_is_unproven = ? WHERE id = ?",
+        (wall, not report.is_proven, report.delivery),
+    )
+    if report.is_proven:
+        _add_to_standing(db, report.delivery, "complained", 1)
+        suppressions.add(db, [(before.address, "bulk", "complained")], wall)
+    events.add(db, "mail.complained", report.delivery, report.reason, is_unproven=not report.is_proven)
+
+
+def _apply_delivery(db: sqlite3.Connection, report: Report, before: _Recorded, wall: int) -> None:
+    """Without proof it is ignored, as it would hide the real reports of a delay."""
+    if before.delivered_at or not report.is_proven:
+        return
+    if before.state == "sent":
         db.execute(
-            "INSERT INTO standings (id, complained) VALUES (?, 1) ON CONFLICT "
-            "(id) DO UPDATE SET complained = complained + 1",
-            (delivery >> POSITION_BITS,),
+            "UPDATE deliveries SET report = NULL, report_kind = NULL, report_is_unproven = 0 WHERE id = ?",
+            (report.delivery,),
         )
-        suppressions.add(db, [(address, "bulk", "complained")], wall)
-        events.add(db, "mail.complained", delivery, reason)
-    elif kind == "delivered" and state == "sent" and not delivered_at:
-        db.execute(
-            "UPDATE deliveries SET delivered_at = ?, report = NULL, report_kind = NULL WHERE id = ?",
-            (wall, delivery),
-        )
-        events.add(db, "mail.delivered", delivery, reason)
-    elif _RANK.get(kind, 0) > _RANK[earlier] and not (kind == "delayed" and delivered_at):
-        state = "bounced" if state == "sent" and kind != "delayed" else state
-        db.execute(
-            "UPDATE deliveries SET state = ?, report_kind = ?, report = ?, reported_at = ? WHERE id = ?",
-            (state, kind, reason, wall, delivery),
-        )
-        if kind == "hard" and is_own:
-            suppressions.add(db, [(address, "all", f"bounced: {reason}")], wall)
+    elif not (before.state == "bounced" and before.report_is_unproven):
+        return
+    db.execute("UPDATE deliveries SET delivered_at = ? WHERE id = ?", (wall, report.delivery))
+    events.add(db, "mail.delivered", report.delivery, report.reason)
+
+
+def _apply_bounce_or_delay(db: sqlite3.Connection, report: Report, before: _Recorded, wall: int) -> None:
+    earlier = _RANKS.index((before.report_kind, not before.report_is_unproven)) if before.report_kind else -1
+    is_delay = report.kind == "delayed"
+    if _RANKS.index((report.kind, report.is_proven)) <= earlier or (is_delay and before.delivered_at):
+        return
+    state = "bounced" if before.state == "sent" and not is_delay else before.state
+    db.execute(
+        """UPDATE deliveries SET state = ?, report_kind = ?, report = ?, reported_at = ?,
+        report_is_unproven = ? WHERE id = ?""",
+        (state, report.kind, report.reason, wall, not report.is_proven, report.delivery),
+    )
+    was_unproven_bounce = before.state == "bounced" and before.report_is_unproven
+    is_unproven_bounce = state == "bounced" and not report.is_proven
+    if change := is_unproven_bounce - was_unproven_bounce:
+        _add_to_standing(db, report.delivery, "unproven_bounces", change)
+    if report.kind == "hard" and report.is_proven and report.is_own:
+        suppressions.add(db, [(before.address, "all", f"bounced: {report.reason}")], wall)
+
+
+def _add_to_standing(db: sqlite3.Connection, delivery: int, column: str, change: int) -> None:
+    db.execute(
+        f"""INSERT INTO standings (id, {column}) VALUES (?, ?)
+        ON CONFLICT (id) DO UPDATE SET {column} = {column} + excluded.{column}""",
+        (delivery >> POSITION_BITS, change),
+    )
 
 
 def keep_unmatched(db: sqlite3.Connection, rows: list[tuple[Any, ...]]) -> None:
@@ -78,7 +160,8 @@ def unmatched(db: sqlite3.Connection, count: int) -> list[dict[str, Any]]:
 
 def faring(db: sqlite3.Connection, message: int) -> Faring | None:
     row = db.execute(
-        f"""SELECT m.sent + m.bounced - coalesce(s.left_before, 0), m.bounced - coalesce(s.bounced_before, 0),
+        f"""SELECT m.sent + m.bounced - coalesce(s.left_before, 0),
+            m.bounced - coalesce(s.bounced_before + s.unproven_bounces, 0),
             coalesce(s.complained, 0), {MESSAGE_COLUMNS}
         FROM messages m LEFT JOIN standings s USING (id) WHERE m.id = ? AND m.queued AND m.halts = 0""",
         (message,),

@@ -19,7 +19,7 @@ from mqd.storage.reads import MESSAGE_COLUMNS
 
 _LAST_ID = (1 << 63) - 1
 _MESSAGE_OF_ROW = f"messages m ON m.id = d.id >> {POSITION_BITS}"
-_ABOUT_MESSAGE = "m.token, m.message_id, m.created_at, m.halts, c.id_domain, c.subject"
+_ABOUT_MESSAGE = "m.token, m.accepted, m.message_id, m.created_at, m.halts, c.id_domain, c.subject"
 
 _decode_list = msgspec.json.Decoder(list[Any]).decode
 
@@ -81,6 +81,7 @@ class Filter(Struct, kw_only=True):
 class Row(Struct):
     id: int
     token: str
+    accepted: int
     message_id: str | None
     created_at: int
     halts: int
@@ -101,6 +102,8 @@ class Row(Struct):
     reported_at: int | None = None
     delivered_at: int | None = None
     complained_at: int | None = None
+    report_is_unproven: int = 0
+    complaint_is_unproven: int = 0
     setbacks: list[list[Any]] = []  # number, at, relay, blame, charged and reply of each
 
     @property
@@ -117,6 +120,7 @@ def page(db: sqlite3.Connection, chosen: Filter, after: int | None, count: int) 
             f"""SELECT json_group_array(json_array(d.id, {_ABOUT_MESSAGE}, d.address, d.state, d.paused,
                 d.ready_at, d.sent_at, d.failed_at, d.failed_times, d.possible_repeat, d.relay, d.reply,
                 d.report_kind, d.report, d.reported_at, d.delivered_at, d.complained_at,
+                d.report_is_unproven, d.complaint_is_unproven,
                 json((SELECT json_group_array(json_array(number, at, s.relay, blame, charged, s.reply))
                       FROM setbacks s WHERE delivery = d.id))))
             FROM json_each(?) j CROSS JOIN deliveries d ON d.id = j.value

@@ -54,7 +54,7 @@ BEGIN
         VALUES (new.id, new.token, new.key, new.lane, new.accepted, new.created_at, new.expires_at,
             new.ready_at, new.accepted, new.send_at, new.message_id, new.tags,
             iif(new.send_at, {Halt.SCHEDULED:d}, 0));
-    INSERT INTO contents
+    INSERT INTO contents (id, sender, sender_name, id_domain, subject, body, extras)
         VALUES (new.id, new.sender, new.sender_name, new.id_domain, new.subject, new.body, new.extras);
     INSERT INTO deliveries (id, address, name, vars, flow, ready_at)
         SELECT (new.id << {POSITION_BITS}) + r.key, {RECIPIENT}, new.flow, new.ready_at
@@ -130,12 +130,14 @@ END;
 CREATE TEMP TRIGGER finish AFTER UPDATE OF queued ON messages WHEN (new.queued = 0) != (old.queued = 0) BEGIN
     UPDATE messages SET finished_at = iif(new.queued, NULL, {_NOW}) WHERE id = new.id;
     UPDATE receipts SET finished_at = iif(new.queued, NULL, {_NOW}) WHERE message = new.id;
+    -- If the clock was set back, this message has finished behind the cursor, and would never be examined.
+    UPDATE reclaimed SET cursor_finished_at = {_NOW}, cursor_message = 0 WHERE cursor_finished_at >= {_NOW};
 END;
 
 -- A list that is resumed after pausing itself is judged afresh.
 CREATE TEMP TRIGGER pardon AFTER UPDATE OF halts ON messages WHEN new.halts = 0 BEGIN
     UPDATE standings SET cause = NULL, complained = 0, left_before = new.sent + new.bounced,
-        bounced_before = new.bounced WHERE id = new.id AND cause IS NOT NULL;
+        bounced_before = new.bounced - unproven_bounces WHERE id = new.id AND cause IS NOT NULL;
 END;
 
 CREATE TEMP TRIGGER forget AFTER DELETE ON messages BEGIN

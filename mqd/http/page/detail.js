@@ -7,6 +7,7 @@ import { clearPreview, showPreview } from "./preview.js";
 import { local, number, plural, stateOf, subjectOf, until } from "./words.js";
 
 const POLL_EVERY = 10_000;
+const UNPROVEN = " (unproven, so it suppresses nobody)";
 
 let open = null;
 
@@ -83,12 +84,12 @@ function attempt({ at, relay, blame, reply }) {
     badge(isTaken ? "taken" : "refused"), el("span.quiet", {}, facts.join(" · ")), el("samp", {}, reply));
 }
 
-function reported({ report, delivered_at: delivered, complained_at: complained }) {
+function reported({ report, delivered_at: delivered, complained_at: complained, complaint_proven: isProven }) {
   const kind = report?.kind === "delayed" ? "Delayed" : `Bounced (${report?.kind})`;
   return [
-    [report?.at, `${kind}: ${report?.reason}`],
+    [report?.at, `${kind}: ${report?.reason}${report?.proven ? "" : UNPROVEN}`],
     [delivered, "Delivery was confirmed."],
-    [complained, "The recipient marked it as spam."],
+    [complained, isProven ? "The recipient marked it as spam." : `It was reported as spam${UNPROVEN}.`],
   ].filter(([at]) => at);
 }
 
