@@ -369,6 +369,10 @@ class Conflict(Refusal):
     code = "conflict"
 
 
+class Gone(Refusal):
+    code = "gone"
+
+
 class TooLarge(Refusal):
     code = "too_large"
 

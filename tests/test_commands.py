@@ -106,6 +106,15 @@ async def test_dev_shows_the_mail_from_its_own_curl_line(dev):
     assert b"To: ann@example.com\nSubject: Hello" in shown
 
 
+async def test_dev_has_working_links_in_a_dry_run(dev):
+    _, http, url, fields = dev
+    request = dict(fields) | {"list": "news", "body": "{{ unsubscribe_url }}", "dry_run": True}
+    async with http.post(url, json=request) as response:
+        token = (await response.json())["mail"]["body"].strip().rpartition("/")[2]
+    async with http.post(url.replace("/api/msg.send", f"/public/unsubscribe/{token}")) as response:
+        assert "You are unsubscribed" in await response.text()
+
+
 async def test_dev_refuses_other_sites(dev):
     _, http, url, fields = dev
     for headers in ({"Origin": "https://other.example"}, {"Origin": "null"}, {"Host": "other.example"}):

@@ -1,14 +1,20 @@
 """Low space, no space, and giving space back."""
 
+import asyncio
 import os
 import resource
 import shutil
+import smtplib
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
-from tests.support.daemon import Embedded, people, smtp, until
+from tests.support.beanstalk import Beanstalk
+from tests.support.daemon import Embedded, free_port, people, smtp, until
+from tests.support.hooks import bounce
 from tests.support.relay import STALL
 
 MAIL = {"subject": "Hi", "body": "x" * 2000, "recipient": "ann@example.com"}
@@ -96,16 +102,140 @@ async def test_a_disk_that_something_else_fills(small_disk, relay, restart):
         await mqd.stop()
 
 
-async def test_a_disk_that_mail_fills_is_freed_by_retention(small_disk, relay):
+async def test_a_disk_that_waiting_mail_fills_is_freed_by_retention(small_disk, relay):
     settings = {"storage": {"min_free": "0", "retention": "1h"}}
-    mqd = await Embedded(small_disk, smtp(relay.port), **settings).start()
+    mqd = await Embedded(small_disk, **settings).start()
     try:
         statuses = [await status_of(mqd, body="x" * 200_000) for _ in range(200)]
         assert set(statuses) == {202, 503}
+        mqd.configure(smtp(relay.port), **settings)
+        await mqd.post("config.reload")
         await mqd.hurry(lambda: len(relay.mails) == statuses.count(202), 1)
+        assert all(len(mail.data) > 200_000 for mail in relay.mails)
         await mqd.hurry(lambda: (mqd.data / "mqd.db").stat().st_size < 1_000_000, 600)
         assert len(relay.mails) == statuses.count(202)
         assert await status_of(mqd) == 202
+    finally:
+        await mqd.stop()
+
+
+async def preview_status(mqd, message):
+    return (await mqd.request("GET", "msg.preview", params={"id": message}))[0]
+
+
+async def test_only_delivered_mail_loses_its_content_and_its_record_still_works(start, relay, caplog):
+    mqd = await start(smtp(relay.port))
+    relay.refuse("RCPT", "550 5.1.1 No such user", lambda session: session.recipient == "gone@example.com")
+    await mqd.post("suppression.add", recipient="zoe@example.com")
+    kept = [
+        (await mqd.send(["bob@example.com", "gone@example.com"], wait=20))["id"],
+        (await mqd.send("zoe@example.com", wait=20))["id"],
+        (await mqd.send("bob@example.com", send_at="2099-01-01T00:00:00Z"))["id"],
+    ]
+    request = {
+        "to": "ann@example.com",
+        "subject": "Invoice",
+        "body": "Hello",
+        "html": "<p>Hello</p>",
+        "wait": 20,
+    }
+    once = {"Idempotency-Key": "order-1"}
+    sent = (await mqd.request("POST", "msg.send", json=request, headers=once))[1]["id"]
+
+    mqd.configure(smtp(relay.port), storage={"min_free": "900TB"})
+    await mqd.post("config.reload")
+    assert await status_of(mqd) == 503
+    assert [await preview_status(mqd, each) for each in (sent, *kept)] == [410, 200, 200, 200]
+    assert (await mqd.get("stats"))["disk"]["contents_dropped"] == 1
+    assert "delivered mail are being dropped" in caplog.text
+
+    assert (await mqd.request("POST", "msg.send", json=request, headers=once))[1]["id"] == sent
+    assert (await mqd.report(bounce(await relay.mail_for())))[0]["id"] == sent
+    assert mqd.query("SELECT subject, body FROM mail_log WHERE id = ?", sent) == [("Invoice", None)]
+    async with mqd.http.get(
+        f"{mqd.url}/emails/{sent}", headers={"Authorization": f"Bearer {mqd.key}"}
+    ) as reply:
+        email = await reply.json()
+    assert (email["to"], email["text"], email["html"]) == (["ann@example.com"], None, None)
+    shown, stats = await asyncio.gather(mqd.ctl("show", "ann@example.com"), mqd.ctl("stats"))
+    assert "content was dropped" in shown[1]
+    assert "dropped from 1 delivered" in stats[1]
+
+    # A message that was passed over is dropped once a retry delivers it, even with the clock set back.
+    relay.behave()
+    mqd.clock.wall_error = -3_600_000
+    await mqd.post("msg.retry", id=kept[0])
+    await mqd.reaches(kept[0], sent=2)
+    assert await status_of(mqd) == 503
+    assert await preview_status(mqd, kept[0]) == 410
+
+
+async def test_sent_mail_never_fills_the_disk_and_the_oldest_goes_first(small_disk, relay):
+    mqd = await Embedded(small_disk, smtp(relay.port), storage={"min_free": "4MB"}).start()
+    try:
+        sent = [(await mqd.send(body="x" * 400_000, lane="bulk", wait=20))["id"] for _ in range(90)]
+        dropped = [bool((await mqd.get("msg.get", id=each))["content_dropped_at"]) for each in sent]
+        assert dropped == sorted(dropped, reverse=True)
+        assert dropped.count(False) >= 20
+        assert (await mqd.get("stats"))["problems"] == []
+    finally:
+        await mqd.stop()
+
+
+@pytest.mark.parametrize("door", ["http", "http after a start", "smtp", "beanstalk"])
+async def test_new_work_waits_for_room_when_something_else_has_filled_the_disk(small_disk, relay, door):
+    ports = {"smtp": free_port(), "beanstalk": free_port()}
+    listeners = {name: {"listen": f"127.0.0.1:{port}"} for name, port in ports.items()}
+    mqd = await Embedded(small_disk, smtp(relay.port), **listeners).start()
+
+    def submit():
+        with smtplib.SMTP("127.0.0.1", ports["smtp"], "localhost") as client:
+            client.login("app", mqd.key)
+            return client.sendmail("app@example.com", "ann@example.com", "Subject: Reset\r\n\r\nHello\r\n")
+
+    try:
+        for _ in range(14):
+            await mqd.send(body="x" * 1_000_000, wait=20)
+        if door == "http after a start":
+            await mqd.stop()
+            fill(small_disk)
+            await mqd.start()
+        else:
+            fill(small_disk)
+        if door == "smtp":
+            assert await asyncio.to_thread(submit) == {}
+        elif door == "beanstalk":
+            with closing(await Beanstalk.connect(ports["beanstalk"])) as client:
+                assert await client.put()
+        else:
+            assert await status_of(mqd) == 202
+    finally:
+        await mqd.stop()
+
+
+async def test_short_contents_give_their_space_back_once_an_outside_reader_lets_go(small_disk, relay):
+    mqd = await Embedded(small_disk, smtp(relay.port)).start()
+
+    async def dropped():
+        return (await mqd.get("stats"))["disk"]["contents_dropped"]
+
+    try:
+        # These bodies share the journal's pages with each other, so no one of them frees a page.
+        batch = [{"to": "ann@example.com", "subject": "Hi", "text": "x" * 1900}] * 100
+        for _ in range(30):
+            headers = {"Authorization": f"Bearer {mqd.key}"}
+            async with mqd.http.post(f"{mqd.url}/emails/batch", json=batch, headers=headers) as reply:
+                assert reply.status == 200
+        await mqd.reaches(sent=3000)
+        with closing(sqlite3.connect(f"file:{mqd.data / 'mqd.db'}?mode=ro", uri=True)) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT count(*) FROM mail_log").fetchall()
+            (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 1_000_000))
+            await mqd.get("stats")  # which measures the disk
+            reset = asyncio.create_task(status_of(mqd))
+            await until(dropped)
+        assert await reset == 202
+        await until(lambda: shutil.disk_usage(small_disk).free > 2_500_000)
     finally:
         await mqd.stop()
 

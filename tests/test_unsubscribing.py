@@ -1,6 +1,7 @@
 """`list`, its links, and the addresses that get no mail."""
 
 import json
+import re
 
 import pytest
 
@@ -59,6 +60,22 @@ async def test_one_click_unsubscribes_from_that_list_alone_and_a_get_does_not(pu
         "suppressed",
         *["sent"] * 3,
     ]
+
+
+async def test_links_in_dry_runs_and_previews_do_nothing(public, relay):
+    mqd = await public()
+    link = "{{ unsubscribe_url }}"
+    fields = {"list": "news", "subject": link, "body": link, "html": f'<a href="{link}">Stop</a>'}
+    dry_run = (await mqd.send(dry_run=True, **fields))["mail"]
+    preview = await mqd.get("msg.preview", id=(await mqd.send(wait=20, **fields))["id"])
+    for shown in (dry_run, preview):
+        links = set(re.findall(rf"{PUBLIC}[\w/-]+", json.dumps(shown)))
+        assert shown["body"].strip() in links
+        for each in links:
+            for method in ("GET", "POST"):
+                assert "from a preview" in (await visit(mqd, method, each))[1]
+    assert (await mqd.get("suppression.list"))["items"] == []
+    assert (await visit(mqd, "POST", link_of(relay.mails[0])))[0] == 200
 
 
 async def test_unsubscribing_holds_in_mid_list(public, relay):

@@ -99,6 +99,8 @@ def _show_attempts(answer: dict[str, Any]) -> None:
                         "  in all: "
                         + ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
                     )
+                if dropped_at := answer["messages"][message]["content_dropped_at"]:
+                    click.echo(f"  its content was dropped at {local(dropped_at)}")
             state = _state(item)
             click.echo(
                 f"\n  {one_line(item['recipient'])}: {click.style(state, fg=COLOURS.get(state), bold=True)} "

@@ -11,7 +11,7 @@ import click
 from mqd.cli import display, jobs
 from mqd.cli.client import Client, Unreachable
 from mqd.cli.commands import EXIT_UNREACHABLE, EXIT_UNWELL, command
-from mqd.cli.display import ago, span, table, until
+from mqd.cli.display import ago, local, span, table, until
 from mqd.model import Fault
 from mqd.text import for_terminal
 
@@ -77,6 +77,11 @@ def _show(answer: dict[str, Any]) -> None:
             "single recipients; `mqctl resume --all` lets them go"
         )
     click.echo(f"Disk free:       {answer['disk']['free'] >> 20:,} MB")
+    if dropped := answer["disk"].get("contents_dropped"):
+        click.echo(
+            f"Contents:        dropped from {dropped:,} delivered messages to free disk space, "
+            f"last at {local(answer['disk']['last_dropped_at'])}; their records stay"
+        )
     relays = answer["relays"]
     for headings, rows in (
         (["relay", "state", "for", "max connections", "last error"], list(map(_relay_row, relays))),

@@ -183,7 +183,7 @@ class Resend:
     async def _get(self, key: Key, upload: Upload) -> Reply:
         summary = await self._queue.records.find(key, _id(upload))
         message, counts = summary.message, summary.counts
-        content, first_page = await self._queue.records.details(message)
+        content, is_dropped, first_page = await self._queue.records.details(message)
         extras = content.extras or Extras()
         shown = set(map(address_of, extras.to + extras.cc))
         others = [item["recipient"] for item in first_page if item["recipient"] not in shown]
@@ -207,7 +207,7 @@ class Resend:
             "reply_to": written(extras.reply_to) or None,
             "subject": content.subject,
             "html": extras.html,
-            "text": content.body,
+            "text": None if is_dropped else content.body,
             "tags": [
                 dict(zip(("name", "value"), tag.partition("=")[::2], strict=True)) for tag in summary.tags
             ],

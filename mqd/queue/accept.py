@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import secrets
-from collections.abc import Awaitable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -104,18 +105,19 @@ class Intake:
             self._last_message = new.message.id = self._last_message + 1
             new.message.created_at = self._clock.wall()
         ids = [new.message.public_id for new in news]
-        news = [self._placed(new) for new in news]
         receipt = news[0].receipt = Receipt(once, digest, _encode(ids)) if once else None
 
         def committed(_: object, earlier: Receipt | None) -> None:
             for new in news:
                 self._committed(new, earlier)
 
+        def write() -> Awaitable[Receipt | None]:
+            return self._journal.writer.ask(writes.add_batches, list(map(self._placed, news)), committed)
+
         async def commit() -> Receipt | None:
             for new in news:
-                self._claim_room(new)
-            earlier: Receipt | None = await self._journal.writer.ask(writes.add_batches, news, committed)
-            return earlier
+                _check_deadline(new.message)
+            return await self._with_room(max(new.message.lane for new in news), sum(map(_size, news)), write)
 
         earlier = await self._or_earlier(commit(), key, receipt)
         return receipts.first_reply(earlier, receipt, list[str]) if earlier and receipt else ids
@@ -133,7 +135,7 @@ class Intake:
         """The commonest mail, which needs none of the steps that `_accept` has beyond these."""
         self._last_message += 1
         message = self._message(self._last_message, key, draft, 1, None, None)
-        await self._commit(self._placed(NewMessage(message, draft.content, [address], 0, 0, None)))
+        await self._commit(NewMessage(message, draft.content, [address], 0, 0, None))
         return Accepted(message.public_id, 1, 0, 0, [])
 
     async def _accept(self, key: Key, submission: Submission, draft: Draft) -> Accepted:
@@ -173,7 +175,7 @@ class Intake:
             is_final = not (draft.content.extras and draft.content.extras.values)
             if rows and not isinstance(only := rows[0], str) and sieve.accepted == 1 and is_final:
                 rows = [(only[0], only[1]) if only[1] else only[0]]  # its values are in the text by now
-            new = self._placed(NewMessage(message, draft.content, rows, 0, 0, receipt, draft.tags))
+            new = NewMessage(message, draft.content, rows, 0, 0, receipt, draft.tags)
 
             async def commit() -> Receipt | None:
                 if staging and staging.refusal:
@@ -265,16 +267,28 @@ class Intake:
         )
         return new
 
-    def _claim_room(self, new: NewMessage) -> None:
-        _check_deadline(new.message)
-        self._room.claim(new.message.lane, new.content.size + RECORD_SIZE * len(new.recipients or ()))
-
     def _commit(self, new: NewMessage) -> Awaitable[Receipt | None]:
-        self._claim_room(new)
+        _check_deadline(new.message)
+        return self._with_room(new.message.lane, _size(new), partial(self._write, new))
+
+    def _write(self, new: NewMessage) -> Awaitable[Receipt | None]:
         is_plain = new.receipt is None and new.content.size <= writes.STAGED_UP_TO
         step = writes.stage_messages if is_plain else writes.add_messages
-        self._newest_commit = self._journal.writer.ask(step, new, self._committed)
+        self._newest_commit = self._journal.writer.ask(step, self._placed(new), self._committed)
         return self._newest_commit
+
+    async def _with_room(
+        self, lane: int, size: int, write: Callable[[], Awaitable[Receipt | None]]
+    ) -> Receipt | None:
+        """Write once the disk has room. If the disk fills up under the write, wait for room once more."""
+        await self._room.claim(lane, size)
+        try:
+            return await write()
+        except Unavailable:
+            if not self._room.has_run_out(lane):
+                raise
+        await self._room.wait_for(lane, size)
+        return await write()
 
     async def _or_earlier(
         self, commit: Awaitable[Receipt | None], key: Key, receipt: Receipt | None
@@ -311,6 +325,10 @@ def _check_deadline(message: Message) -> None:
         raise Invalid(
             f"expires_at {'must be after send_at' if message.send_at else 'has already passed'}", "expires_at"
         )
+
+
+def _size(new: NewMessage) -> int:
+    return new.content.size + RECORD_SIZE * len(new.recipients or ())
 
 
 def _lane(draft: Draft, key: Key, count: int) -> int:

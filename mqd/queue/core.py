@@ -51,7 +51,7 @@ class Queue:
         self.clock = clock
         self.incidents = incidents
         letters, signer = Letters(default_sender(config), seals), Signer(config.dkim, clock)
-        self.room = Room(journal.folder, config.storage, clock)
+        self.room = Room(journal, config.storage, clock)
         self.suppression = Suppression(journal, self.room, clock)
         self.dispatcher = dispatcher = Dispatcher(
             journal, clock, Judge(config.retry), letters, signer, make_router(config), self.suppression
@@ -125,6 +125,7 @@ class Queue:
         return [
             self.dispatcher.load_letters(),
             self.housekeeper.run(),
+            self.room.run(),
             self.halts.run(),
             self.history.run(),
             self.actions.run(),

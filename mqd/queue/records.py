@@ -16,6 +16,7 @@ from mqd.model import (
     SECOND,
     Blame,
     Content,
+    Gone,
     Halt,
     Invalid,
     Job,
@@ -34,7 +35,7 @@ from mqd.queue import preview, times
 from mqd.queue.dispatch import Dispatcher
 from mqd.queue.estimates import Estimates
 from mqd.queue.times import iso
-from mqd.storage import reads, search
+from mqd.storage import contents, reads, search
 from mqd.storage.journal import Journal
 from mqd.storage.reads import Summary, Waiting
 from mqd.storage.search import Filter, Row
@@ -106,13 +107,13 @@ class Records:
             "expires_at": iso(message.expires_at),
             "estimated_finish_at": finish_at,
             "finished_at": iso(summary.finished_at),
+            "content_dropped_at": iso(summary.content_dropped_at),
         }
 
-    async def details(self, message: Message) -> tuple[Content, list[dict[str, Any]]]:
-        """What it says, and its first recipients."""
-        return await self._content(message), (await self.page(Filter(message=message.id), limit=1000))[
-            "items"
-        ]
+    async def details(self, message: Message) -> tuple[Content, bool, list[dict[str, Any]]]:
+        """Give its content, whether that has been dropped, and its first recipients."""
+        content, is_dropped = await self._content(message)
+        return content, is_dropped, (await self.page(Filter(message=message.id), limit=1000))["items"]
 
     async def preview(self, key: Key, public_id: str, position: int) -> dict[str, Any]:
         message = (await self.find(key, public_id)).message
@@ -121,7 +122,10 @@ class Records:
         if found is None:
             raise NotFound("the message has no recipient at this position", "position")
         job = Job.of(tuple(found) if len(found) > 1 else found[0], 0, delivery, 0)
-        return await preview.show(message, await self._content(message), job, self._dispatcher.letters, None)
+        content, is_dropped = await self._content(message)
+        if is_dropped:
+            raise Gone("the content of this message has been dropped, and only its record is kept", "id")
+        return await preview.show(message, content, job, self._dispatcher.letters, None)
 
     async def choose(self, key: Key, asked: Choice) -> Filter:
         chosen = Filter(key=None if key.scope is Scope.ADMIN else key.id, state=asked.state, tag=asked.tag)
@@ -225,10 +229,11 @@ class Records:
             raise NotFound("there is no message with this id", "id")
         return summary
 
-    async def _content(self, message: Message) -> Content:
+    async def _content(self, message: Message) -> tuple[Content, bool]:
+        """Also say whether it has been dropped. That is asked last, as it can happen between the reads."""
         if not (found := await self._journal.search(reads.contents, [message.id], 1)):
             raise NotFound("there is no message with this id", "id")
-        return found[0][1]
+        return found[0][1], await self._journal.read(contents.dropped_at, message.id) is not None
 
     def _item(self, row: Row, leased: bool) -> dict[str, Any]:
         attempts = [

@@ -65,7 +65,7 @@ class Staging:
                 await writing
             if chunks and not self.refusal:
                 to_become_rows = (self._backlog + self._position) * RECORD_SIZE
-                self._room.claim(self._lane, sum(len(data) for _, data in chunks), to_become_rows)
+                await self._room.claim(self._lane, sum(len(data) for _, data in chunks), to_become_rows)
                 self._writing = self._journal.writer.call(writes.add_chunks, self._message, chunks)
         except Unavailable as refusal:
             if not self._observe:

@@ -86,7 +86,8 @@ class Stats:
             "jobs": self._jobs.totals(),
             "queues": self._jobs.status()[:_QUEUES_SHOWN],
             **paused,
-            "disk": {"free": free, "min_free": int(self._room.settings.min_free)},
+            "disk": {"free": free, "min_free": int(self._room.settings.min_free)}
+            | await self._room.dropped(),
             "version": __version__,
             "started_at": iso(self._started_at),
         }

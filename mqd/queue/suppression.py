@@ -103,7 +103,7 @@ class Suppression:
         added = 0
         for start in range(0, len(entries), _STEP):
             some = entries[start : start + _STEP]
-            self._room.claim(Lane.TRANSACTIONAL, RECORD_SIZE * len(some))
+            await self._room.claim(Lane.TRANSACTIONAL, RECORD_SIZE * len(some))
             self.expect([entry[0] for entry in some])
             added += await self._journal.writer.call(suppressions.add, some, self._clock.wall())
         return added

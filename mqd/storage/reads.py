@@ -40,6 +40,7 @@ class Summary(Struct):
     halts: Halt
     tags: list[str]
     counts: dict[State, int]
+    content_dropped_at: int | None
 
 
 class Waiting(Struct):
@@ -104,21 +105,32 @@ def unexpanded(db: sqlite3.Connection) -> int:
 
 def summary(db: sqlite3.Connection, message: int) -> Summary | None:
     row = db.execute(
-        f"""SELECT {MESSAGE_COLUMNS}, c.sender, c.subject, m.finished_at, m.halts, m.tags, {_COUNTS}
+        f"""SELECT {MESSAGE_COLUMNS}, c.sender, c.subject, m.finished_at, m.halts, m.tags, c.dropped_at,
+            {_COUNTS}
         FROM messages m CROSS JOIN contents c USING (id) WHERE m.id = ?""",
         (message,),
     ).fetchone()
     if row is None:
         return None
-    sender, subject, finished_at, halts, tags, *counts = row[_WIDTH:]
+    sender, subject, finished_at, halts, tags, dropped_at, *counts = row[_WIDTH:]
     by_state = dict(zip(STORED_STATES, counts, strict=True))
     return Summary(
-        Message(*row[:_WIDTH]), sender, subject, finished_at, Halt(halts), json.loads(tags or "[]"), by_state
+        Message(*row[:_WIDTH]),
+        sender,
+        subject,
+        finished_at,
+        Halt(halts),
+        json.loads(tags or "[]"),
+        by_state,
+        dropped_at,
     )
 
 
 def contents(db: sqlite3.Connection, messages: list[int], budget: int) -> list[tuple[Message, Content]]:
-    """As many of the messages, in order, as have about `budget` bytes of content."""
+    """As many of the messages, in order, as have about `budget` bytes of content.
+
+    A content that has been dropped comes with an empty body, and with only the addressing of its extras.
+    """
     found = []
     query = f"""SELECT {MESSAGE_COLUMNS}, c.sender, c.sender_name, c.id_domain, c.subject, c.body, c.extras
         FROM json_each(?) j CROSS JOIN messages m ON m.id = j.value CROSS JOIN contents c ON c.id = m.id"""

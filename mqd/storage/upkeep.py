@@ -9,7 +9,7 @@ from mqd.storage.reads import MESSAGE_COLUMNS
 
 STEP = 500
 _CHUNK_STEP = 16
-_VACUUM_STEP = 64
+_VACUUM_STEP = 256 << 10  # bytes
 
 EXPIRY_REPLY = "expires_at passed before the mail could be sent"
 
@@ -104,10 +104,26 @@ def sweep_debris(db: sqlite3.Connection, being_written: set[int]) -> bool:
     return True
 
 
-def give_back_space(db: sqlite3.Connection) -> bool:
-    """Return some free pages to the file system. Says whether any were found."""
+def unused_space(db: sqlite3.Connection) -> int:
+    """Give the bytes in the file's free pages."""
+    query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+    return int(db.execute(query).fetchone()[0])
+
+
+def give_back_space(db: sqlite3.Connection, size: int = _VACUUM_STEP) -> bool:
+    """Have the next checkpoint return up to `size` bytes of free pages. Says whether any were found."""
     (free,) = db.execute("PRAGMA freelist_count").fetchone()
+    (page_size,) = db.execute("PRAGMA page_size").fetchone()
     # Python steps a statement that has no columns only once, and each step frees one page.
-    for _ in range(min(free, _VACUUM_STEP)):
+    for _ in range(min(free, max(1, size // page_size))):
         db.execute("PRAGMA incremental_vacuum(1)").close()
     return bool(free)
+
+
+def checkpoint_is_blocked(db: sqlite3.Connection) -> bool:
+    """Make a checkpoint, and say whether a reader kept it from ending. Only a whole one shrinks the file."""
+    try:
+        is_busy, logged, copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()[0]
+    except sqlite3.OperationalError:  # the file has no room to grow, which a further vacuum can mend
+        return False
+    return bool(is_busy or copied < logged)

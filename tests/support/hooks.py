@@ -64,10 +64,8 @@ def bounce(mail, recipient=None, reply="550 5.1.1 No such user", action="failed"
     return _report("delivery-status", fields, mail, to)
 
 
-def complaint(mail):
+def complaint(mail, recipient=None, to="abuse@example.com"):
+    named = f"Original-Rcpt-To: {recipient}\r\n" if recipient else ""
     return _report(
-        "feedback-report",
-        "Feedback-Type: abuse\r\nUser-Agent: Far/1\r\nVersion: 1\r\n",
-        mail,
-        "abuse@example.com",
+        "feedback-report", f"Feedback-Type: abuse\r\nUser-Agent: Far/1\r\nVersion: 1\r\n{named}", mail, to
     )

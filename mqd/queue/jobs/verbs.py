@@ -1,5 +1,6 @@
 """What can be done with jobs, at any door."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
@@ -68,13 +69,32 @@ class Jobs:
                 self.ledger.check_room_for(name := job.tube)
             job.ready_at = now + job.delay if job.delay else job.priority
             size += len(payload) + RECORD_SIZE
-        self._room.claim(Lane.BULK, size)
 
         def added(*_: object) -> None:
             self.ledger.added([job for job, _ in news if job.pack])
             done()
 
-        self._writer.submit(stored.add, news, added, failed)
+        def write_after(waiting: asyncio.Future[None]) -> None:
+            try:
+                waiting.result()
+            except Unavailable as refusal:
+                failed(refusal)
+            else:
+                self._writer.submit(stored.add, news, added, failed)
+
+        def wait_for_room() -> None:
+            self._room.wait_for(Lane.BULK, size).add_done_callback(write_after)
+
+        def first_write_failed(refusal: Unavailable) -> None:
+            if self._room.has_run_out(Lane.BULK):
+                wait_for_room()
+            else:
+                failed(refusal)
+
+        if self._room.try_claim(Lane.BULK, size):
+            self._writer.submit(stored.add, news, added, first_write_failed)
+        else:
+            wait_for_room()
 
     def take(self, job: UserJob, owner: dict[int, Hold]) -> None:
         """Reserve for a connection the job that `waiting` has just named."""
