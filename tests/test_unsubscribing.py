@@ -78,6 +78,16 @@ async def test_links_in_dry_runs_and_previews_do_nothing(public, relay):
     assert (await visit(mqd, "POST", link_of(relay.mails[0])))[0] == 200
 
 
+async def test_a_template_that_fails_only_on_the_real_link_tells_its_sender_nothing_of_it(public):
+    mqd = await public()
+    body = "{% if unsubscribe_url.size > 70 %}{% if unsubscribe_url > 1 %}x{% endif %}{% endif %}"
+    [result] = (await mqd.send(list="news", body=body, wait=20))["results"]
+    assert (result["state"], result["reply"]) == (
+        "failed",
+        "the template fails on this recipient's unsubscribe_url",
+    )
+
+
 async def test_unsubscribing_holds_in_mid_list(public, relay):
     mqd = await public({"rate": ["200/1h"], "reserve": 0})
     await mqd.send("user201@example.com", list="news", wait=20)

@@ -23,7 +23,7 @@ _RANKS = (
 )
 # Message-IDs have no index, which would cost each mail a random write. An app that reuses one does so for
 # mails that it sends together, or all the time, so the messages on either side are enough to show it.
-_NEIGHBOURS = 50_000
+_NEIGHBOURS = 10_000
 
 
 class Report(NamedTuple):
