@@ -370,6 +370,10 @@ class Conflict(Refusal):
     code = "conflict"
 
 
+class Gone(Refusal):
+    code = "gone"
+
+
 class TooLarge(Refusal):
     code = "too_large"
 

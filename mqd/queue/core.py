@@ -52,7 +52,7 @@ class Queue:
         self.clock = clock
         self.incidents = incidents
         letters, signer = Letters(default_sender(config), seals), Signer(config.dkim, clock)
-        self.room = Room(journal.folder, config.storage, clock)
+        self.room = Room(journal, config.storage, clock)
         self.suppression = Suppression(journal, self.room, clock)
         self.dispatcher = dispatcher = Dispatcher(
             journal,
@@ -87,7 +87,7 @@ class Queue:
         self.history = History(journal, dispatcher, clock)
         self.brake = Brake(journal, self.halts, config.bounces, clock)
         self.reports = Reports(journal, dispatcher, self.brake, clock)
-        self.webhooks = Webhooks(journal, dispatcher.window, self.room, clock)
+        self.webhooks = Webhooks(journal, dispatcher.window, self.room, seals, clock)
         self.jobs = Jobs(journal, self.room, config.jobs, clock)
         progress = Progress(journal, dispatcher, self.relays, self.jobs, clock)
         self.alerts = Alerts(self.webhooks, progress, self.room, journal, clock)
@@ -111,14 +111,15 @@ class Queue:
         )
 
     @classmethod
-    async def open(cls, config: Config, journal: Journal, incidents: Incidents, clock: Clock) -> Self:
+    async def open(
+        cls, config: Config, journal: Journal, incidents: Incidents, clock: Clock, *, dev: bool = False
+    ) -> Self:
         """The journal's writer must be running."""
         last_message, last_ready_at, flows = await journal.read(reads.starting_point)
         clock.resume_from(last_ready_at)
         check_providers(config)
-        queue = cls(
-            config, journal, incidents, clock, last_message, Seals(await journal.writer.call(reports.secret))
-        )
+        seals = Seals(*await journal.writer.call(reports.seal_settings), dev=dev)
+        queue = cls(config, journal, incidents, clock, last_message, seals)
         queue._follow_outcomes(config)
         await queue.keys.load(config.admin_key_file)
         await queue.halts.load()
@@ -133,17 +134,18 @@ class Queue:
         """What must run beside the verbs, until it is cancelled."""
         tasks: dict[str, Callable[[], Awaitable[None]]] = {
             "load mail": self.dispatcher.load_letters,
-            "tidy the journal": self.housekeeper.run,
-            "pause, cancel or release mail": self.halts.run,
+            **self.housekeeper.tasks(),
+            **self.halts.tasks(),
+            "free disk space": self.room.run,
             "keep the history of stats": self.history.run,
             "finish cancelling mail": self.actions.run,
             "load the suppressed addresses": self.suppression.load,
             "check a list's bounces": self.brake.run,
             "look for trouble to tell webhooks of": self.alerts.run,
-            "release delayed jobs": self.jobs.run,
             "give memory back": self._rest.run,
         }
-        return [self.incidents.keep_running(what, run) for what, run in tasks.items()]
+        running = [self.incidents.keep_running(what, run) for what, run in tasks.items()]
+        return [*running, self.jobs.run(self.incidents)]
 
     def reconfigure(self, config: Config) -> None:
         sender, router = default_sender(config), make_router(config)

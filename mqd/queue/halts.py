@@ -5,6 +5,7 @@ dispatcher passes over the message's jobs.
 """
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from mqd.clock import Clock
@@ -47,10 +48,8 @@ class Halts:
             self._window.halted.add(message.id)
             self._sweeps[message.id] = _Sweep.over(message)
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as chores:
-            chores.create_task(self._sweeping.run())
-            chores.create_task(self._releasing.run())
+    def tasks(self) -> dict[str, Callable[[], Awaitable[None]]]:
+        return {"pause or cancel mail": self._sweeping.run, "release scheduled mail": self._releasing.run}
 
     def expect(self, send_at: int) -> None:
         self._releasing.due_in(min(send_at - self._clock.wall(), MINUTE))

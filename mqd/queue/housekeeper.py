@@ -1,6 +1,6 @@
 """Work that nobody asks for: expiring overdue mail, indexing, and removing what retention has run out on."""
 
-import asyncio
+from collections.abc import Awaitable, Callable
 
 from mqd.clock import Clock
 from mqd.config import Storage
@@ -29,11 +29,12 @@ class Housekeeper:
         self._most_indexed = 0
         window.on_new_rows = self.index_soon
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as chores:
-            chores.create_task(self._expiry.run())
-            chores.create_task(self._tidying.run())
-            chores.create_task(self._indexing.run())
+    def tasks(self) -> dict[str, Callable[[], Awaitable[None]]]:
+        return {
+            "expire overdue mail": self._expiry.run,
+            "remove old records": self._tidying.run,
+            "index addresses": self._indexing.run,
+        }
 
     def expect_expiry(self, expires_at: int) -> None:
         self._expiry.due_in(expires_at - self._clock.wall())

@@ -16,6 +16,7 @@ from mqd.model import (
     SECOND,
     Blame,
     Content,
+    Gone,
     Halt,
     Invalid,
     Job,
@@ -28,14 +29,13 @@ from mqd.model import (
     Unavailable,
     address_of,
     from_uuid,
-    message_id_header,
     message_number,
 )
 from mqd.queue import preview, times
 from mqd.queue.dispatch import Dispatcher
 from mqd.queue.estimates import Estimates
 from mqd.queue.times import iso
-from mqd.storage import reads, search
+from mqd.storage import contents, reads, search
 from mqd.storage.journal import Journal
 from mqd.storage.reads import Summary, Waiting
 from mqd.storage.search import Filter, Row
@@ -78,6 +78,7 @@ class Records:
         self._dispatcher = dispatcher
         self._estimates = estimates
         self._feed = dispatcher.feed
+        self._seals = dispatcher.letters.seals
         self._leased = dispatcher.scheduler.leased
         self._clock = clock
         self._closing = False
@@ -106,13 +107,13 @@ class Records:
             "expires_at": iso(message.expires_at),
             "estimated_finish_at": finish_at,
             "finished_at": iso(summary.finished_at),
+            "content_dropped_at": iso(summary.content_dropped_at),
         }
 
-    async def details(self, message: Message) -> tuple[Content, list[dict[str, Any]]]:
-        """What it says, and its first recipients."""
-        return await self._content(message), (await self.page(Filter(message=message.id), limit=1000))[
-            "items"
-        ]
+    async def details(self, message: Message) -> tuple[Content, bool, list[dict[str, Any]]]:
+        """Give its content, whether that has been dropped, and its first recipients."""
+        content, is_dropped = await self._content(message)
+        return content, is_dropped, (await self.page(Filter(message=message.id), limit=1000))["items"]
 
     async def preview(self, key: Key, public_id: str, position: int) -> dict[str, Any]:
         message = (await self.find(key, public_id)).message
@@ -121,7 +122,10 @@ class Records:
         if found is None:
             raise NotFound("the message has no recipient at this position", "position")
         job = Job.of(tuple(found) if len(found) > 1 else found[0], 0, delivery, 0)
-        return await preview.show(message, await self._content(message), job, self._dispatcher.letters, None)
+        content, is_dropped = await self._content(message)
+        if is_dropped:
+            raise Gone("the content of this message has been dropped, and only its record is kept", "id")
+        return await preview.show(message, content, job, self._dispatcher.letters, None)
 
     async def choose(self, key: Key, asked: Choice) -> Filter:
         chosen = Filter(key=None if key.scope is Scope.ADMIN else key.id, state=asked.state, tag=asked.tag)
@@ -225,10 +229,11 @@ class Records:
             raise NotFound("there is no message with this id", "id")
         return summary
 
-    async def _content(self, message: Message) -> Content:
+    async def _content(self, message: Message) -> tuple[Content, bool]:
+        """Also say whether it has been dropped. That is asked last, as it can happen between the reads."""
         if not (found := await self._journal.search(reads.contents, [message.id], 1)):
             raise NotFound("there is no message with this id", "id")
-        return found[0][1]
+        return found[0][1], await self._journal.read(contents.dropped_at, message.id) is not None
 
     def _item(self, row: Row, leased: bool) -> dict[str, Any]:
         attempts = [
@@ -245,7 +250,8 @@ class Records:
         retry_at = row.ready_at if queued and attempts and not leased else None
         return {
             "id": row.public_id,
-            "message_id": row.message_id or message_id_header(row.token, row.id, row.id_domain),
+            "message_id": row.message_id
+            or self._seals.message_id(row.token, row.accepted, row.id, row.id_domain),
             "position": row.id & POSITION_MASK,
             "recipient": row.address,
             "subject": row.subject,
@@ -258,9 +264,15 @@ class Records:
             "failed_times": row.failed_times,
             "reply": row.report if row.state == State.BOUNCED else row.reply,
             "report": row.report_kind
-            and {"kind": row.report_kind, "reason": row.report, "at": iso(row.reported_at)},
+            and {
+                "kind": row.report_kind,
+                "reason": row.report,
+                "at": iso(row.reported_at),
+                "proven": not row.report_is_unproven,
+            },
             "delivered_at": iso(row.delivered_at),
             "complained_at": iso(row.complained_at),
+            "complaint_proven": not row.complaint_is_unproven if row.complained_at else None,
             "retry_at": iso(retry_at and retry_at + self._clock.wall() - self._clock.now()),
             "possible_repeat": bool(row.possible_repeat),
             "attempts": attempts,

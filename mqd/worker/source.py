@@ -5,6 +5,7 @@ so that a wrong password is not tried again while the word of it travels.
 """
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from mqd.model import SECOND, Abilities, Fault, Job, Lane, Lease, Message, Outco
 from mqd.scheduler.health import RelayHealth
 from mqd.scheduler.health_log import HealthLog
 from mqd.worker.link import Link, Unanswered
+
+log = logging.getLogger(__name__)
 
 _MOST_POLLS = 16
 _AHEAD = 3  # mails held for each connection: one on the wire, one riding behind it, and one in reserve

@@ -1,5 +1,6 @@
 """What can be done with jobs, at any door."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from mqd.clock import Clock
 from mqd.config import Jobs as Settings
 from mqd.model import SECOND, Lane, TooLarge, Unavailable
 from mqd.queue.chore import Chore
+from mqd.queue.incidents import Incidents
 from mqd.queue.jobs.holds import Hold, Holds
 from mqd.queue.jobs.ledger import Commit, Done, Ledger
 from mqd.queue.jobs.tube import Tube
@@ -45,9 +47,9 @@ class Jobs:
         for job in self.ledger.claim(await self._writer.read(stored.reserved)):
             self.holds.resume(job, self.holds.by_token)
 
-    async def run(self) -> None:
+    async def run(self, incidents: Incidents) -> None:
         try:
-            await self._ripening.run()
+            await incidents.keep_running("release delayed jobs", self._ripening.run)
         finally:
             self.holds.close()
 
@@ -68,13 +70,32 @@ class Jobs:
                 self.ledger.check_room_for(name := job.tube)
             job.ready_at = now + job.delay if job.delay else job.priority
             size += len(payload) + RECORD_SIZE
-        self._room.claim(Lane.BULK, size)
 
         def added(*_: object) -> None:
             self.ledger.added([job for job, _ in news if job.pack])
             done()
 
-        self._writer.submit(stored.add, news, added, failed)
+        def write_after(waiting: asyncio.Future[None]) -> None:
+            try:
+                waiting.result()
+            except Unavailable as refusal:
+                failed(refusal)
+            else:
+                self._writer.submit(stored.add, news, added, failed)
+
+        def wait_for_room() -> None:
+            self._room.wait_for(Lane.BULK, size).add_done_callback(write_after)
+
+        def first_write_failed(refusal: Unavailable) -> None:
+            if self._room.has_run_out(Lane.BULK):
+                wait_for_room()
+            else:
+                failed(refusal)
+
+        if self._room.try_claim(Lane.BULK, size):
+            self._writer.submit(stored.add, news, added, first_write_failed)
+        else:
+            wait_for_room()
 
     def take(self, job: UserJob, owner: dict[int, Hold]) -> None:
         """Reserve for a connection the job that `waiting` has just named."""
