@@ -79,6 +79,7 @@ async def test_a_refused_grant_pauses_the_relay_and_shows_no_secret(start, token
     status = await mqd.relay(state="paused", cause="login")
     shown = json.dumps(await mqd.get("stats")) + caplog.text
     assert "invalid_grant" in status["reason"] and "hush" not in shown and "stale-refresh" not in shown
+    assert "refresh token" in status["advice"]
     assert await mqd.counts() == {"queued": 1} and len(tokens.forms) == 1
 
 
