@@ -20,9 +20,25 @@ from mqd import config_file
 from mqd.clock import Clock
 from mqd.daemon import Daemon
 
-MQD = [sys.executable, "-m", "mqd"]
-SENDMAIL = Path(__file__).parents[2] / "bin" / "sendmail"
-MQCTL = [sys.executable, "-m", "mqd.cli.mqctl"]
+ROOT = Path(__file__).parents[2]
+
+
+def _link_to(binary, name):
+    """The binary acts as the command that it is named after. Several test processes make the link at once."""
+    (ROOT / "build").mkdir(exist_ok=True)
+    (new := ROOT / "build" / f"{name}.{os.getpid()}").symlink_to(binary)
+    return new.replace(ROOT / "build" / name)
+
+
+# With MQD_TEST_BINARY=dist/mqd, every command that a test runs comes from that file.
+if BINARY := os.environ.get("MQD_TEST_BINARY"):
+    MQD = [str(Path(BINARY).resolve())]
+    SENDMAIL = _link_to(MQD[0], "sendmail")
+    MQCTL = [str(_link_to(MQD[0], "mqctl"))]
+else:
+    MQD = [sys.executable, "-m", "mqd"]
+    SENDMAIL = ROOT / "bin" / "sendmail"
+    MQCTL = [sys.executable, "-m", "mqd.cli.mqctl"]
 
 
 async def until(condition, timeout=60):
