@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mqd.files import put_in_place
 from mqd.model import STORED_STATES, Fault, State
-from mqd.storage import database, reads
+from mqd.storage import database
 
 
 def back_up(journal: Path, target: Path) -> int:
@@ -19,30 +19,44 @@ def back_up(journal: Path, target: Path) -> int:
         raise Fault(f"{target} exists and is not an earlier backup; choose another name")
     if not os.access(journal, os.R_OK):
         raise Fault(f"cannot read {journal}; run this on the daemon's machine, as its user")
+    database.recover(journal)
     try:
         with (
             tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.") as scratch,
             closing(database.open_read_only(journal)) as source,
         ):
             with closing(sqlite3.connect(scratch.name)) as copy:
+                if _is_blank(source):
+                    raise Fault(
+                        f"{journal} holds nothing to back up, as mqd has not finished its first start"
+                    )
                 source.backup(copy)  # in one step, so from one snapshot
                 copy.execute("PRAGMA journal_mode = DELETE").fetchall()  # one file, readable anywhere
                 database.check(copy)
-                counts, _ = reads.totals(copy)
+                recipients = sum(_counts(copy).values())
             put_in_place(Path(scratch.name), target)
             Path(scratch.name).touch()  # for the temporary file to remove
     except OSError as error:
         raise Fault(f"cannot write {target}: {error.strerror}") from None
     except sqlite3.Error as error:
         raise Fault(f"cannot copy {journal} to {target}: {error}") from None
-    return sum(counts.values())
+    return recipients
 
 
 def counts(journal: Path) -> dict[State, int]:
-    """Recipients by state, for when no daemon can be asked. Every format has these."""
+    """Recipients by state, for when no daemon can be asked."""
     try:
         with closing(database.open_read_only(journal)) as db:
-            row = db.execute(f"SELECT {', '.join(STORED_STATES)} FROM totals").fetchone()
+            return dict.fromkeys(State, 0) | ({} if _is_blank(db) else _counts(db))
     except sqlite3.Error as error:
         raise Fault(f"cannot read {journal}: {error}") from None
-    return dict.fromkeys(State, 0) | dict(zip(STORED_STATES, row, strict=True))
+
+
+def _counts(db: sqlite3.Connection) -> dict[State, int]:
+    """Every format has these, so it works on a journal that is not migrated yet."""
+    row = db.execute(f"SELECT {', '.join(STORED_STATES)} FROM totals").fetchone()
+    return dict(zip(STORED_STATES, row, strict=True))
+
+
+def _is_blank(db: sqlite3.Connection) -> bool:
+    return db.execute("SELECT 1 FROM sqlite_master").fetchone() is None

@@ -126,6 +126,32 @@ def inspect(path: Path) -> None:
         db.close()
 
 
+def recover(path: Path) -> None:
+    """Roll back the change that a killed process left unfinished, if the file is one that mqd may write to.
+
+    Switching a new or restored file to WAL is the only change that mqd makes through a rollback journal.
+    A read-only connection cannot roll that back, and refuses to read until some other connection has.
+    """
+    if _has_hot_journal(path):
+        inspect(path)
+        try:
+            with closing(sqlite3.connect(_uri(path, "rw"), uri=True)) as db:
+                db.execute("PRAGMA user_version").fetchall()
+        except sqlite3.Error as error:
+            raise Fault(f"cannot roll back the unfinished change in {path}: {error}") from None
+
+
+def _has_hot_journal(path: Path) -> bool:
+    if not _size(path.with_name(path.name + "-journal")):
+        return False
+    try:
+        with closing(open_for_reading(path)) as db:
+            db.execute("PRAGMA user_version").fetchall()
+    except sqlite3.Error as error:
+        return error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK
+    return False
+
+
 def is_journal(path: Path) -> bool:
     """By its header alone. Never for a file that this process has open: closing it would drop the locks."""
     with suppress(OSError), path.open("rb") as file:
@@ -134,7 +160,10 @@ def is_journal(path: Path) -> bool:
 
 
 def open_read_only(path: Path) -> sqlite3.Connection:
+    """A file that still needs `recover` is read as it stands, without the rollback."""
     try:
+        if _has_hot_journal(path):
+            return sqlite3.connect(_uri(path, "ro") + "&immutable=1", uri=True, isolation_level=None)
         return open_for_reading(path)
     except sqlite3.Error as error:
         raise Fault(f"cannot open {path}: {error}") from None

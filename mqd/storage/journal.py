@@ -78,6 +78,7 @@ class Journal:
         async with AsyncExitStack() as stack:
             folder = Folder(path.parent)
             stack.callback(folder.close)
+            database.recover(path)
             database.inspect(path)
             journal = cls(path, folder, clock, on_incident)
             stack.push_async_callback(journal._close)
