@@ -21,6 +21,7 @@ from mqd.delivery.interface import Transport
 from mqd.delivery.pool import STOP_GRACE, Pool
 from mqd.delivery.transports import make_transports
 from mqd.delivery.webhook import Poster
+from mqd.descriptors.budget import DescriptorBudget
 from mqd.http.api import Api
 from mqd.http.server import Door, serve
 from mqd.model import Fault, Unavailable
@@ -68,6 +69,7 @@ class Daemon:
         self._path = path
         self._keyless = keyless
         self._incidents = Incidents(clock)
+        self._descriptors = DescriptorBudget(config, clock)
         self._tls = tls_contexts(config)
         self._stop = asyncio.Event()
         self._failure: BaseException | None = None
@@ -111,7 +113,9 @@ class Daemon:
         tls_contexts(old, self._tls)  # certificates are renewed under the same names
         fixed = [name for name in _NEED_A_RESTART if getattr(old, name) != getattr(new, name)]
         new = replace(new, **{name: getattr(old, name) for name in _NEED_A_RESTART})
+        for_clients = self._descriptors.size_for(new)
         self._queue.reconfigure(new)
+        self._descriptors.resize(for_clients)
         self._config = new
         self._pickup.try_again()
         self._start_relays(self._queue, transports)
@@ -132,15 +136,16 @@ class Daemon:
             ):
                 stack.push_async_callback(_cancel, self._supervise(chore))
             stack.push_async_callback(self._wait_for_pools)
-            door = Door(Api(queue, self.reload), queue, keyless=self._keyless)
-            url = await stack.enter_async_context(serve(door, queue, self._tls.get("http")))
+            queue.reporters.append((budget := self._descriptors).trouble)
+            door = Door(Api(queue, self.reload), queue, budget, keyless=self._keyless)
+            url = await stack.enter_async_context(serve(door, queue, budget, self._tls.get("http")))
             if settings := self._config.smtp:
                 await stack.enter_async_context(
-                    smtp.serve(settings, queue, self._tls.get("smtp"), keyless=self._keyless)
+                    smtp.serve(settings, queue, budget, self._tls.get("smtp"), keyless=self._keyless)
                 )
             if self._config.beanstalk:
                 await stack.enter_async_context(
-                    beanstalk.serve(self._config.beanstalk, queue.jobs, self._clock)
+                    beanstalk.serve(self._config.beanstalk, queue.jobs, budget, self._incidents, self._clock)
                 )
             stack.callback(self._stop_pools)
             self._queue = queue

@@ -25,12 +25,14 @@ from mqd.model import (
 from mqd.queue.chore import Chore
 from mqd.queue.core import Queue
 from mqd.sendmail import drop
+from mqd.shortage import is_shortage
 from mqd.text import readable
 
 log = logging.getLogger(__name__)
 
 _NAME = re.compile(drop.NAME)
 _LONGEST_WAIT = 15 * SECOND
+_AFTER_A_SHORTAGE = SECOND
 
 
 class Pickup:
@@ -72,7 +74,13 @@ class Pickup:
     async def _take_all(self) -> int:
         try:
             names = sorted(await asyncio.to_thread(os.listdir, self._folder))
-        except OSError:
+        except Exception as error:
+            if is_shortage(error):  # the folder may hold mail, so its receipts must be kept
+                self._queue.incidents.note("read the drop folder", error)
+                self._queue.housekeeper.keeps_receipts = True
+                return _AFTER_A_SHORTAGE
+            if not isinstance(error, OSError):
+                raise
             names = []
         self._refused = {name: self._refused[name] for name in names if name in self._refused}
         postponed = False
@@ -105,6 +113,9 @@ class Pickup:
         except FileNotFoundError:
             pass
         except Exception as error:  # a file that stopped the daemon would do so at every start
+            if is_shortage(error):
+                self._queue.incidents.note("queue a mail from the drop folder", error)
+                raise Unavailable("mqd is short of resources") from None
             self._refused[path.name] = why = readable(str(error))
             if len(self._refused) <= 10:
                 log.warning(
@@ -117,11 +128,9 @@ class Pickup:
             path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
         ) as file:
             found = os.fstat(file.fileno())
-            if not stat.S_ISREG(found.st_mode) or found.st_size > (
-                most := 2 * self._queue.config.limits.message_size
-            ):
+            if not stat.S_ISREG(found.st_mode) or found.st_size > 2 * self._queue.config.limits.message_size:
                 raise Unreadable("it is no plain file, or is larger than limits.message_size allows")
-            return file.read(most), found.st_ctime_ns // 1_000_000
+            return file.read(found.st_size), found.st_ctime_ns // 1_000_000
 
     async def _writer_of(self, data: bytes, once: str, written_at: int) -> Key:
         """Like mail that is queued, it is sent although its key has been revoked since."""

@@ -6,7 +6,10 @@ from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
 from mqd.beanstalk.grammar import BAD_FORMAT, LONGEST_LINE, Malformed, parse
+from mqd.descriptors.budget import Slot
 from mqd.model import Unavailable
+from mqd.queue.incidents import Incidents
+from mqd.shortage import is_shortage
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +21,12 @@ _READ_AHEAD = 256 << 10
 class Connection(asyncio.Protocol):
     """A command gives its reply, or None if it will call `finish` with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, slot: Slot, incidents: Incidents) -> None:
         self.is_busy = False
         self.has_ended = False  # it will send no more, but may still read
         self.transport: asyncio.Transport
+        self._slot = slot
+        self._incidents = incidents
         self._buffer = bytearray()
         self._body: tuple[int, Callable[[bytes], bytes | None]] | None = None
         self._skipping: tuple[int, bytes] | None = None
@@ -35,7 +40,17 @@ class Connection(asyncio.Protocol):
         self.transport = cast("asyncio.Transport", transport)
 
     def data_received(self, data: bytes) -> None:
-        self._buffer += data
+        self._slot.received(len(data))
+        try:
+            self._buffer += data
+        except MemoryError as error:
+            if not self._body:
+                raise  # the transport closes, as the commands that follow could not be told apart
+            # The body is given up, and the client hears so when it has sent the rest.
+            left, self._body = self._body[0] - len(self._buffer), None
+            self._buffer = bytearray()
+            self.skip_body(left, self.failure(error))
+            self._buffer += data
         self._go_on()
 
     def eof_received(self) -> bool:
@@ -63,17 +78,30 @@ class Connection(asyncio.Protocol):
             try:
                 self.finish(await work)
             except Exception as error:
-                self.finish(_failure(error))
+                self.finish(self.failure(error))
 
         self._task = asyncio.create_task(reply())
 
     def finish(self, reply: bytes) -> None:
         self.is_busy = False
+        self._slot.touch()
         if not self.transport.is_closing():
             self.transport.write(reply)
             if self._buffer or self.has_ended:
                 # Not at once: this may be a commit's callback, and the others' must not wait.
                 asyncio.get_running_loop().call_soon(self._go_on)
+
+    def failure(self, error: Exception) -> bytes:
+        """Give the reply to a command that raised `error`."""
+        if isinstance(error, Malformed):
+            return cast("bytes", error.args[0])
+        if isinstance(error, Unavailable):
+            return TRY_LATER
+        if is_shortage(error):
+            self._incidents.note("handle a beanstalk command", error)
+            return TRY_LATER
+        log.error("a beanstalk command failed", exc_info=error)
+        return b"INTERNAL_ERROR\r\n"
 
     def _go_on(self) -> None:
         transport = self.transport
@@ -83,7 +111,7 @@ class Connection(asyncio.Protocol):
                     break
             except Exception as error:
                 self.is_busy = False
-                transport.write(_failure(error))
+                transport.write(self.failure(error))
         if not (self._buffer or self.has_ended or self._is_paused):
             return
         is_held_up = self.is_busy or self._is_clogged
@@ -102,8 +130,11 @@ class Connection(asyncio.Protocol):
             size, then = self._body
             if len(buffer) < size + 2:
                 return False
-            body, is_ended, self._body = bytes(buffer[:size]), buffer.startswith(b"\r\n", size), None
-            del buffer[: size + 2]
+            try:
+                body, is_ended = bytes(buffer[:size]), buffer.startswith(b"\r\n", size)
+            finally:  # without the memory for a copy, trying the same body again would never end
+                self._body = None
+                del buffer[: size + 2]
             reply = then(body) if is_ended else b"EXPECTED_CRLF\r\n"
         elif self._skipping:
             left, reply = self._skipping
@@ -127,14 +158,6 @@ class Connection(asyncio.Protocol):
         if reply is None:
             self.is_busy = True
         elif reply:
+            self._slot.touch()
             self.transport.write(reply)
         return True
-
-
-def _failure(error: Exception) -> bytes:
-    if isinstance(error, Malformed):
-        return cast("bytes", error.args[0])
-    if isinstance(error, Unavailable):
-        return TRY_LATER
-    log.error("a beanstalk command failed", exc_info=error)
-    return b"INTERNAL_ERROR\r\n"

@@ -7,42 +7,47 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
+from mqd.beanstalk.connection import TRY_LATER
 from mqd.beanstalk.reports import Tally
 from mqd.beanstalk.session import Session
 from mqd.clock import Clock
 from mqd.config import Beanstalk
+from mqd.descriptors.budget import DescriptorBudget, Slot
+from mqd.descriptors.listener import Listener, bind
+from mqd.queue.incidents import Incidents
 from mqd.queue.jobs.verbs import Jobs
 from mqd.userjob import DEFAULT_TUBE
 
 log = logging.getLogger(__name__)
 
-_BACKLOG = 1024
 _SHUTDOWN_GRACE = 5.0
 
 
 @asynccontextmanager
-async def serve(settings: Beanstalk, jobs: Jobs, clock: Clock) -> AsyncIterator[None]:
+async def serve(
+    settings: Beanstalk, jobs: Jobs, budget: DescriptorBudget, incidents: Incidents, clock: Clock
+) -> AsyncIterator[None]:
     sessions: set[Session] = set()
-    tally, loop, address = Tally(clock.now()), asyncio.get_running_loop(), settings.listen
+    tally, address = Tally(clock.now()), settings.listen
 
-    def connect() -> Session:
-        return Session(jobs, clock, tally, sessions)
+    def connect(slot: Slot) -> Session:
+        return Session(jobs, clock, tally, sessions, slot, incidents)
 
     with ExitStack() as stack:
         try:
             if address.path:
-                bound = stack.enter_context(_unix_socket(address.path, int(settings.mode, 8)))
-                server = await loop.create_unix_server(connect, sock=bound, backlog=_BACKLOG)
+                sockets = [stack.enter_context(_unix_socket(address.path, int(settings.mode, 8)))]
             else:
-                server = await loop.create_server(connect, address.host, address.port, backlog=_BACKLOG)
+                sockets = bind(address)
         except OSError as error:
             raise address.unusable(error) from None
+        listener = Listener(sockets, budget, budget.add_server("beanstalk"), connect, TRY_LATER)
         jobs.ledger.tube(DEFAULT_TUBE).users += 1  # it always exists
         log.info("taking the beanstalkd protocol on %s", address)
         try:
             yield
         finally:
-            server.close()
+            listener.close()
             for session in list(sessions):
                 session.stop()
             with suppress(TimeoutError):

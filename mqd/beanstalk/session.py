@@ -9,7 +9,9 @@ from mqd.beanstalk import grammar, reports
 from mqd.beanstalk.connection import TRY_LATER, Connection
 from mqd.beanstalk.reports import Tally
 from mqd.clock import Clock
+from mqd.descriptors.budget import Slot
 from mqd.model import SECOND, Unavailable
+from mqd.queue.incidents import Incidents
 from mqd.queue.jobs.holds import Hold
 from mqd.queue.jobs.tube import Tube, Waiter
 from mqd.queue.jobs.verbs import Jobs
@@ -20,8 +22,16 @@ _SAFETY_MARGIN = SECOND
 
 
 class Session(Connection):
-    def __init__(self, jobs: Jobs, clock: Clock, tally: Tally, sessions: set["Session"]) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        jobs: Jobs,
+        clock: Clock,
+        tally: Tally,
+        sessions: set["Session"],
+        slot: Slot,
+        incidents: Incidents,
+    ) -> None:
+        super().__init__(slot, incidents)
         self.is_stopping = False
         self._jobs = jobs
         self._clock = clock
@@ -32,6 +42,7 @@ class Session(Connection):
         self._held: dict[int, Hold] = {}
         self._waiter: Waiter | None = None
         self._roles: set[str] = set()
+        slot.is_busy = lambda: self.is_busy or bool(self._held)  # waiting for a job is a running command
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -131,8 +142,8 @@ class Session(Connection):
         self._waiter = None
         try:
             self.finish(self._take(job) if job else b"TIMED_OUT\r\n" if self.has_ended else otherwise)
-        except Unavailable as error:
-            self._refuse(error)
+        except Exception as error:  # this runs for another client's put, which must not fail for it
+            self.finish(self.failure(error))
 
     def _take(self, job: UserJob) -> bytes:
         self._jobs.take(job, self._held)

@@ -4,6 +4,7 @@ import asyncio
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
@@ -11,6 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from mqd import text
+from mqd.descriptors.budget import DescriptorBudget, Slot, never_busy
 from mqd.model import SECOND, Refusal, TooLarge, Unreadable
 from mqd.queue.core import Queue
 from mqd.queue.uploads import SMALL
@@ -24,10 +26,36 @@ class TooSlow(Refusal):
     code = "too_slow"
 
 
-class Upload:
-    """One request's body. Its share of the memory is held until `release`."""
+class _SpooledFile(SpooledTemporaryFile[bytes]):
+    """Moves to disk only if the budget has a descriptor for it.
 
-    def __init__(self, request: web.BaseRequest, queue: Queue) -> None:
+    Otherwise it stays in memory, where the whole request is counted anyway.
+    """
+
+    def __init__(self, folder: Path, budget: DescriptorBudget) -> None:
+        super().__init__(_SPOOLED_ABOVE, dir=str(folder))
+        self._budget = budget
+        self._has_descriptor = False
+
+    def rollover(self) -> None:
+        self._has_descriptor = self._has_descriptor or self._budget.take_file()
+        if self._has_descriptor:
+            super().rollover()
+
+    def close(self) -> None:
+        if self._has_descriptor:
+            self._has_descriptor = False
+            self._budget.release_file()
+        super().close()
+
+
+class Upload:
+    """One request's body. Its share of the memory is held until `release`.
+
+    Until then its connection is busy, except while it waits for the client to send more.
+    """
+
+    def __init__(self, request: web.BaseRequest, queue: Queue, budget: DescriptorBudget, slot: Slot) -> None:
         self.request = request
         self.limits = queue.config.limits
         self.size = 0  # read so far, after decompression
@@ -37,6 +65,11 @@ class Upload:
         self._clock = queue.clock
         self._folder = queue.config.data_dir  # not the system's temporary one, which is often in memory
         self._files: list[IO[bytes]] = []
+        self._budget = budget
+        self._slot = slot
+        self._is_waiting = False
+        slot.is_busy = self._is_busy
+        slot.touch()
 
     @property
     def content_type(self) -> str:
@@ -97,14 +130,19 @@ class Upload:
         """A nameless file that lasts until `release`."""
         if len(self._files) >= _MOST_FILES:
             raise TooLarge(f"a request may have {_MOST_FILES} files")
-        self._files.append(SpooledTemporaryFile(_SPOOLED_ABOVE, dir=str(self._folder)))  # noqa: SIM115
+        self._files.append(_SpooledFile(self._folder, self._budget))
         return self._files[-1]
 
     def release(self) -> None:
+        self._slot.is_busy = never_busy
+        self._slot.touch()
         self._uploads.release(self)
         while self._files:
             with suppress(OSError):
                 self._files.pop().close()
+
+    def _is_busy(self) -> bool:
+        return not self._is_waiting or self.request.content.is_eof()
 
     async def _arriving(self) -> AsyncIterator[bytes]:
         request, content = self.request, self.request.content
@@ -118,12 +156,15 @@ class Upload:
         while True:
             deadline = min(self._clock.now(), started + self.size * SECOND // _SLOWEST) + allowed
             timer = self._clock.call_at(deadline, lambda: content.set_exception(too_slow))
+            self._is_waiting = True
             try:
                 piece = await content.readany()
             except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
                 raise Unreadable("the request's body is cut short, or its chunks are malformed") from None
             finally:
+                self._is_waiting = False
                 timer.cancel()
+            self._slot.received(len(piece))
             if not piece:
                 return
             yield piece

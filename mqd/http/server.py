@@ -1,17 +1,20 @@
 """Listens for HTTP, checks who is asking before any body is read, and writes replies and errors."""
 
+import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from mqd.config import is_loopback
+from mqd.descriptors.budget import DescriptorBudget, Slot
+from mqd.descriptors.listener import Listener, bind
 from mqd.http import openapi, page, public, resend
 from mqd.http.api import Api
 from mqd.http.body import TooSlow, Upload
@@ -34,6 +37,7 @@ from mqd.model import (
 )
 from mqd.queue.core import Queue
 from mqd.queue.uploads import SMALL
+from mqd.shortage import is_shortage
 from mqd.units import Listen
 
 log = logging.getLogger(__name__)
@@ -64,8 +68,21 @@ _STATUS: dict[type[Refusal], tuple[int, dict[str, str]]] = {
 }
 
 
+_TOO_MANY = b'{"error":{"code":"unavailable","message":"mqd has too many connections; try again shortly"}}'
+_TURNED_AWAY = (
+    b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 5\r\nConnection: close\r\n"
+    b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(_TOO_MANY), _TOO_MANY)
+)
+
+
+class _Connection(web.RequestHandler):
+    __slots__ = ("slot",)
+    slot: Slot
+
+
 class Door:
-    def __init__(self, api: Api, queue: Queue, *, keyless: bool) -> None:
+    def __init__(self, api: Api, queue: Queue, budget: DescriptorBudget, *, keyless: bool) -> None:
+        self._budget = budget
         self._api = api
         self._queue = queue
         self._keyless = keyless
@@ -80,7 +97,10 @@ class Door:
         }
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        upload, path = Upload(request, self._queue), request.path
+        slot = cast("_Connection", request.protocol).slot
+        if slot.is_evicted:  # its client will get no answer, and so will send the request again
+            return web.Response(status=503)
+        upload, path = Upload(request, self._queue, self._budget, slot), request.path
         route = self._routes.get(path)
         try:
             if self._keyless and not path.startswith(public.PREFIX):
@@ -100,14 +120,11 @@ class Door:
                 raise WrongMethod(f"{path} takes {route.method}")
             return success(request, *await route.handler(key, upload))
         except Refusal as refusal:
-            status, headers = next(_STATUS[kind] for kind in type(refusal).__mro__ if kind in _STATUS)
-            if route_method := isinstance(refusal, WrongMethod) and route and route.method:
-                headers = {"Allow": route_method}
-            response = _error(path, status, refusal, headers)
-            if not request.content.is_eof():
-                response.force_close()
-            return response
-        except Exception:
+            return _refuse(request, route, refusal)
+        except Exception as error:
+            if is_shortage(error):
+                self._queue.incidents.note("handle an HTTP request", error)
+                return _refuse(request, route, Unavailable("mqd is short of resources; try again shortly"))
             log.exception("a request to %r failed", path[:30] if path.startswith(public.PREFIX) else path)
             return _error(path, 500, Internal("mqd failed on this request; its log says why"), {})
         finally:
@@ -136,6 +153,16 @@ def _refuse_foreign(request: web.BaseRequest) -> None:
         raise Forbidden("--dev refuses requests from other sites' pages", "Origin")
 
 
+def _refuse(request: web.BaseRequest, route: Route | None, refusal: Refusal) -> web.Response:
+    status, headers = next(_STATUS[kind] for kind in type(refusal).__mro__ if kind in _STATUS)
+    if route_method := isinstance(refusal, WrongMethod) and route and route.method:
+        headers = {"Allow": route_method}
+    response = _error(request.path, status, refusal, headers)
+    if not request.content.is_eof():
+        response.force_close()
+    return response
+
+
 def _error(path: str, status: int, refusal: Refusal, headers: dict[str, str]) -> web.Response:
     error = {"code": refusal.code, "message": str(refusal)} | (
         {"field": refusal.field} if refusal.field else {}
@@ -154,31 +181,39 @@ def _is_ours(record: logging.LogRecord) -> bool:
 
 
 @asynccontextmanager
-async def serve(door: Door, queue: Queue, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
+async def serve(
+    door: Door, queue: Queue, budget: DescriptorBudget, tls: ssl.SSLContext | None
+) -> AsyncIterator[str]:
     """Gives the base URL."""
     settings = queue.config.http
     log.addFilter(_is_ours)
     if settings.warning:
         log.warning("%s", settings.warning)
-    server = web.Server(
-        door.handle,
-        logger=log,
-        access_log=None,
-        keepalive_timeout=queue.config.limits.client_timeout / SECOND,
-        read_bufsize=SMALL,
-        auto_decompress=False,
-    )
+    server, idle_timeout = web.Server(door.handle), queue.config.limits.client_timeout / SECOND
+
+    def connect(slot: Slot) -> _Connection:
+        connection = _Connection(
+            server,
+            loop=asyncio.get_running_loop(),
+            logger=log,
+            access_log=None,  # type: ignore[arg-type]
+            keepalive_timeout=idle_timeout,
+            read_bufsize=SMALL,
+            auto_decompress=False,
+        )
+        connection.slot = slot
+        return connection
+
     runner = web.ServerRunner(server, shutdown_timeout=_SHUTDOWN_GRACE)
     await runner.setup()
     try:
         try:
-            site = web.TCPSite(
-                runner, settings.listen.host, settings.listen.port, ssl_context=tls, backlog=1024
-            )
-            await site.start()
+            sockets = bind(settings.listen)
         except OSError as error:
             raise settings.listen.unusable(error) from None
-        yield f"{'https' if tls else 'http'}://{Listen(settings.listen.host, runner.addresses[0][1])}"
+        address = Listen(settings.listen.host, sockets[0].getsockname()[1])
+        with closing(Listener(sockets, budget, budget.add_server("HTTP"), connect, _TURNED_AWAY, tls)):
+            yield f"{'https' if tls else 'http'}://{address}"
     finally:
         queue.stop_waiting()
         await runner.cleanup()

@@ -12,10 +12,12 @@ from typing import cast
 
 from aiosmtpd.smtp import SMTP, AuthResult, LoginPassword, TLSSetupException
 
+from mqd.descriptors.budget import Slot
 from mqd.model import LIST_ABOVE, SECOND, Invalid, Refusal, TooLarge, Unavailable
 from mqd.queue.core import Queue
 from mqd.queue.loops import Loop
 from mqd.queue.raw import RawMail
+from mqd.shortage import is_shortage
 from mqd.smtp import data
 from mqd.smtp.envelope import Envelope
 from mqd.text import readable
@@ -34,7 +36,12 @@ class Session(SMTP):
     command_size_limit = 2048
 
     def __init__(
-        self, queue: Queue, sessions: set["Session"], starttls: ssl.SSLContext | None, keyless: bool
+        self,
+        queue: Queue,
+        sessions: set["Session"],
+        slot: Slot,
+        starttls: ssl.SSLContext | None,
+        keyless: bool,
     ) -> None:
         super().__init__(
             None,
@@ -55,6 +62,8 @@ class Session(SMTP):
         self._keyless = keyless
         self._envelope = Envelope(queue, keyless)
         self._failed_logins = 0
+        self._slot = slot
+        slot.is_busy = lambda: self._accepting
 
     def __dir__(self) -> list[str]:
         # aiosmtpd finds its commands by looking at every attribute, anew for each connection.
@@ -80,6 +89,10 @@ class Session(SMTP):
         self._sessions.discard(self)
         self._queue.uploads.release(self)
         super().connection_lost(error)
+
+    def data_received(self, data: bytes) -> None:
+        self._slot.received(len(data))
+        super().data_received(data)
 
     def eof_received(self) -> bool | None:
         """A client that has only stopped writing must hear that its mail was queued, or it will send it
@@ -122,6 +135,9 @@ class Session(SMTP):
             await self._writer.drain()
 
     async def handle_exception(self, error: Exception) -> str:
+        if is_shortage(error):
+            self._queue.incidents.note("handle an SMTP command", error)
+            return "452 4.3.1 mqd is short of resources; try again shortly"
         if not isinstance(error, TLSSetupException | OSError | asyncio.IncompleteReadError):
             log.error("an SMTP command failed", exc_info=error)
         return "451 4.3.0 mqd failed on this command; its log says why"
@@ -165,8 +181,7 @@ class Session(SMTP):
         self._envelope.mail = None
         await self.push("354 End data with <CR><LF>.<CR><LF>")
         try:
-            limit, uploads = self._queue.config.limits.message_size, self._queue.uploads
-            mail.data = await data.read(self._reader, limit, uploads, self, self._reset_timeout)
+            mail.data = await self._read_data()
             self._accepting = True
             if return_paths:
                 await self._queue.reports.take_mail(mail.data, "smtp", return_paths)
@@ -175,10 +190,21 @@ class Session(SMTP):
             reply = _refuse(refusal)
         finally:
             self._accepting = False
+            self._slot.touch()
             self._queue.uploads.release(self)
         await self.push(reply)
         if self._last_reply:
             self.hang_up(self._last_reply)
+
+    async def _read_data(self) -> bytes:
+        limit, uploads = self._queue.config.limits.message_size, self._queue.uploads
+        try:
+            return await data.read(self._reader, limit, uploads, self, self._reset_timeout)
+        except MemoryError as error:
+            # The rest of the mail may be unread, and must not be taken for commands.
+            self._queue.incidents.note("read a mail over SMTP", error)
+            self.hang_up("421 4.3.1 mqd is short of memory; try again shortly")
+            raise asyncio.CancelledError from None
 
     async def _accept(self, mail: RawMail) -> str:
         if (key := self._envelope.key()) is None:
@@ -197,6 +223,7 @@ class Session(SMTP):
     def _reset_timeout(self, duration: float | None = None) -> None:
         # One timer serves many commands: setting one for each would cost more than the command.
         self._active_at = self.loop.time()
+        self._slot.touch()
         if self._timeout_handle is None:
             self._timeout_handle = self.loop.call_later(self._timeout_duration, self._timeout_cb)
 

@@ -21,6 +21,7 @@ from liquid.filter import string_filter
 from mqd.mail.templates import TemplateError, errors, has_syntax, operands
 from mqd.mail.templates.meter import ARITHMETIC, CHARS_PER_STEP, Meter, Toll
 from mqd.mail.templates.shortcuts import Printed, Remembered
+from mqd.shortage import is_shortage
 
 MAX_SIZE = 1 << 20
 MAX_TAGS = 3000
@@ -99,6 +100,7 @@ class Text:
                 self._template = _ENVIRONMENTS[html].from_string(source)
                 self._plan = self._make_plan()
             except (LiquidError, RecursionError) as error:
+                _raise_any_shortage(error)
                 raise errors.explain(field, source, error) from None
         self.statics.update(each for each in self._plan if isinstance(each, str))
 
@@ -121,6 +123,7 @@ class Text:
             try:
                 node.render_to_output(meter, cast(TextIO, segments))
             except Exception as error:  # filters let Python's own errors through
+                _raise_any_shortage(error)
                 raise errors.explain(self._field, self._source, error, node.token.start_index) from None
             # Only a cheap result, so that no limit depends on what is remembered.
             if isinstance(shortcut, Remembered) and before - meter.steps <= _CHEAP:
@@ -244,6 +247,15 @@ class Text:
 
     def _error(self, problem: str, position: int | None) -> TemplateError:
         return errors.at(self._field, self._source, problem, position)
+
+
+def _raise_any_shortage(error: BaseException) -> None:
+    """A shortage in mqd is not the template's fault, even where Liquid has wrapped the error."""
+    cause: BaseException | None = error
+    while cause:
+        if is_shortage(cause):
+            raise cause from None
+        cause = cause.__cause__
 
 
 def _bare_name(expression: Expression) -> str | None:
