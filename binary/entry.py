@@ -8,6 +8,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from mqd import signals
+
 
 def _restore_environment() -> None:
     """Leave nothing of the bundle for a sendmail command to inherit."""
@@ -40,6 +42,7 @@ def _tidy_cache(own: Path) -> None:
                     os.close(lock)
 
 
+signals.catch_user_signals()
 _restore_environment()
 _start_openssl()
 _tidy_cache(Path(sys.executable).parent)

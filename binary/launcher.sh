@@ -3,6 +3,7 @@
 # folder that only this user can write. Later runs find it there. `exec` leaves one process, which gets signals.
 
 build=mqd-build-@DIGEST@
+trap '' USR1 USR2 # until the program has its own handlers
 
 fail() {
     echo "mqd: $*" >&2

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import os
-import resource
 import signal
 import socket
 from collections.abc import Callable
@@ -14,9 +13,10 @@ from typing import Protocol
 
 import uvloop
 
-from mqd import __version__, config, config_file, logs
+from mqd import __version__, config, config_file, logs, preload, signals
 from mqd.clock import Clock
 from mqd.daemon import Daemon
+from mqd.descriptors import limit
 from mqd.model import Fault
 from mqd.units import DEFAULT_PORT
 
@@ -32,9 +32,10 @@ class _Service(Protocol):
 
 
 def run(path: Path) -> None:
-    logs.configure((settings := config_file.load(path)).log)
+    settings = _prepare(path)
 
     def ready(url: str) -> None:
+        preload.watch_for_late_imports()
         log.info("mqd %s is listening on %s, with its data in %s", __version__, url, settings.data_dir)
         if not settings.relays:
             log.warning("no relay is configured, so mail is held; add a [[relay]] to %s", path)
@@ -46,10 +47,10 @@ def run_worker(path: Path) -> None:
     from mqd.worker.service import Worker
 
     def ready(url: str) -> None:
+        preload.watch_for_late_imports()
         log.info("mqd %s is working for %s", __version__, url)
 
-    logs.configure((settings := config_file.load(path)).log)
-    uvloop.run(_serve(Worker(settings, Clock()), ready))
+    uvloop.run(_serve(Worker(_prepare(path), Clock()), ready))
 
 
 def run_dev(path: Path | None, port: int | None, smtp_port: int | None) -> None:
@@ -59,16 +60,24 @@ def run_dev(path: Path | None, port: int | None, smtp_port: int | None) -> None:
         async with dev.sandbox(port, smtp_port) as settings:
             await _serve(Daemon(settings, Clock(), keyless=True), dev.greet)
 
-    logs.configure(config.Log())
+    _prepare(None)
     if port is None:
         port = config_file.load(path, only=("http",)).http.listen.port if path else DEFAULT_PORT
     uvloop.run(serve(port))
 
 
+def _prepare(path: Path | None) -> config.Config:
+    """Read the config, and do what must come before the event loop exists."""
+    signals.catch_user_signals()
+    limit.raise_to_hard_limit()
+    settings = config_file.load(path) if path else config.Config()
+    logs.configure(settings.log)
+    limit.left_for_clients(settings, limit.already_open())  # libuv aborts if its own do not fit
+    preload.load_modules()
+    return settings
+
+
 async def _serve(daemon: _Service, announce: Callable[[str], None]) -> None:
-    with suppress(ValueError, OSError):  # each client is a descriptor, and the soft limit is often 1,024
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     systemd = _Systemd()
 
     def ready(url: str) -> None:
@@ -86,6 +95,9 @@ async def _serve(daemon: _Service, announce: Callable[[str], None]) -> None:
         except Fault as fault:
             log.error("%s; the old settings are still in use", fault)
 
+    def ignore(name: str) -> None:
+        log.warning("%s means nothing to mqd, which keeps running", name)
+
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stop)
     loop.add_signal_handler(signal.SIGINT, stop)
@@ -93,7 +105,13 @@ async def _serve(daemon: _Service, announce: Callable[[str], None]) -> None:
     # Modules are never garbage, and a request makes many short-lived objects but few cycles.
     gc.freeze()
     gc.set_threshold(10_000)
-    await daemon.run(ready)
+    await preload.start_resolver()
+    # Through the loop, because a signal can arrive in the middle of another line of the log.
+    signals.report_to(lambda name: loop.call_soon_threadsafe(ignore, name))
+    try:
+        await daemon.run(ready)
+    finally:
+        signals.report_to(None)
 
 
 class _Systemd:

@@ -1,7 +1,7 @@
 """Gives memory back to the system when a spell of work is over."""
 
+import ctypes
 import gc
-from contextlib import suppress
 
 from mqd.clock import Clock
 from mqd.model import SECOND
@@ -10,6 +10,9 @@ from mqd.storage.journal import Journal
 
 _QUIET_FOR = 2 * SECOND
 _WORTH_IT_AFTER = 0.05  # seconds of commits
+
+# Only glibc keeps freed memory, and has this function.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 class Rest:
@@ -35,8 +38,6 @@ class Rest:
         self._is_watching, self._rested_at = False, self._worked
         await self._journal.drop_caches()
         gc.collect()
-        with suppress(ImportError, AttributeError):  # only glibc keeps freed memory, and has this
-            import ctypes
-
-            ctypes.CDLL(None).malloc_trim(0)
+        if _malloc_trim:
+            _malloc_trim(0)
         return None

@@ -338,6 +338,8 @@ class Process(Instance):
         status = await self.process.wait()
         if self.http:
             await self.http.close()
+        late = re.findall("the module (.*) was imported after start-up", self.log)
+        assert not late, f"add these to mqd/preload.py: {late}"
         return status
 
     def peak_memory(self):
