@@ -239,27 +239,20 @@ async def test_a_dropped_mail_waits_out_a_shortage(serving):
 
 
 @pytest.mark.slow
-async def test_a_worker_looks_up_names_when_it_can_start_no_thread(spawn, relay, tmp_path):
-    mqd = await spawn({"local": False})
-    key = (await mqd.post("key.create", name="worker", scope="worker"))["key"]
-    await mqd.send()
-    await mqd.stop()  # or the worker would look its relay up at once
-    worker = await WorkerProcess.hire(tmp_path / "worker", mqd, smtp(relay.port, host="localhost"), key=key)
-    try:
-        with spare_memory(worker, 4 * MB):  # a thread's stack needs more
-            await mqd.start()
-            await until(lambda: relay.mails or worker.process.returncode is not None)
-    finally:
-        assert await worker.stop() == 0
-
-
-@pytest.mark.slow
-async def test_too_few_threads_at_the_start_are_explained(tmp_path):
+@pytest.mark.parametrize("role", ["daemon", "worker"])
+async def test_too_few_threads_are_explained_before_a_name_is_looked_up(tmp_path, role):
     def huge_stacks():
         resource.setrlimit(resource.RLIMIT_STACK, (512 * MB, 512 * MB))
         resource.setrlimit(resource.RLIMIT_DATA, (1024 * MB, 1024 * MB))
 
-    status, _, error = await run(*MQD, "--config", Process(tmp_path).path, preexec_fn=huge_stacks)
+    command, sections = MQD, {}
+    if role == "worker":
+        command, sections = (
+            [*MQD, "worker"],
+            {"worker": {"server": f"http://localhost:{free_port()}", "key": "any"}},
+        )
+    path = Process(tmp_path, smtp(free_port(), host="localhost"), **sections).path
+    status, _, error = await run(*command, "--config", path, preexec_fn=huge_stacks)
     assert status == 1 and error.count("\n") == 1 and "threads" in error
 
 
