@@ -62,6 +62,7 @@ class Session(SMTP):
         self._keyless = keyless
         self._envelope = Envelope(queue, keyless)
         self._failed_logins = 0
+        self._has_lost_data = False
         self._slot = slot
         slot.is_busy = lambda: self._accepting
 
@@ -91,8 +92,13 @@ class Session(SMTP):
         super().connection_lost(error)
 
     def data_received(self, data: bytes) -> None:
+        if self._has_lost_data:  # TLS may deliver more while it closes, which would leave a gap in a mail
+            return
         self._slot.received(len(data))
-        super().data_received(data)
+        try:
+            super().data_received(data)
+        except MemoryError as error:
+            self._hang_up_for_memory(error)
 
     def eof_received(self) -> bool | None:
         """A client that has only stopped writing must hear that its mail was queued, or it will send it
@@ -201,10 +207,14 @@ class Session(SMTP):
         try:
             return await data.read(self._reader, limit, uploads, self, self._reset_timeout)
         except MemoryError as error:
-            # The rest of the mail may be unread, and must not be taken for commands.
-            self._queue.incidents.note("read a mail over SMTP", error)
-            self.hang_up("421 4.3.1 mqd is short of memory; try again shortly")
+            self._hang_up_for_memory(error)
             raise asyncio.CancelledError from None
+
+    def _hang_up_for_memory(self, error: MemoryError) -> None:
+        """The session cannot go on: part of a mail may be unread, and must not be taken for commands."""
+        self._has_lost_data = True
+        self._queue.incidents.note("read a mail over SMTP", error)
+        self.hang_up("421 4.3.1 mqd is short of memory; try again shortly")
 
     async def _accept(self, mail: RawMail) -> str:
         if (key := self._envelope.key()) is None:
