@@ -106,7 +106,8 @@ class Session(SMTP):
         if self._accepting and not self._envelope.secure:
             self.hang_up("221 2.0.0 Bye")
             return True
-        return super().eof_received()
+        super().eof_received()
+        return False  # aiosmtpd leaves closing to the session's task, which may not have started yet
 
     def hang_up(self, reply: str) -> None:
         """At once, or if a mail is being stored, after its answer."""
@@ -126,6 +127,8 @@ class Session(SMTP):
 
     async def push(self, status: str | bytes) -> None:
         """The replies to a pipelined envelope go out together (RFC 2920 section 3.2)."""
+        if self._writer.transport.is_closing():
+            raise asyncio.CancelledError  # or each command that is still buffered would be run and logged
         self._held_replies.append((status if isinstance(status, bytes) else status.encode()) + b"\r\n")
         ahead = self._reader._buffer  # type: ignore[attr-defined]
         if (
