@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from mqd.http.forms import FilePart
-from mqd.model import Invalid, Piece, RecipientFile, Unreadable
+from mqd.model import Invalid, Piece, RecipientFile, TooLarge, Unreadable
 
 _SLICE = 16 << 10
 _LONGEST_ENTRY = 1 << 20
@@ -138,8 +138,10 @@ class _Slices:
     def _decode(self, data: bytes | memoryview) -> Any:
         try:
             return _decode_any(data)
-        except (msgspec.ValidationError, RecursionError):
-            raise self._not_an_address() from None
+        except RecursionError:
+            raise TooLarge(f"{self._name} is nested too deeply", self._name) from None
+        except msgspec.ValidationError as error:
+            raise Invalid(f"{self._name} holds a value that cannot be read: {error}", self._name) from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise Unreadable(f"{self._name} is not valid JSON in UTF-8: {error}", self._name) from None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from mqd.mail import address, table
+from mqd.mail import address, nesting, table
 from mqd.mail.seen import Seen
 from mqd.mail.table import Rows
 from mqd.model import Invalid, Mailbox, Piece, RecipientFile
@@ -60,6 +60,8 @@ class Sieve:
             if names:
                 good = [(entry, name) if name else entry for entry, name in zip(entries, names, strict=True)]
         else:
+            if rows is None:
+                self._check_nesting(entries, first)
             good = self._parse_each(entries, names, rows, first)
             addresses = [each if isinstance(each, str) else each[0] for each in good]
         if not (repeats := set(self.seen.add(addresses))):
@@ -68,6 +70,14 @@ class Sieve:
         offsets = [offset for offset in range(len(entries)) if offset not in dropped]
         dropped.update(offsets[number] for number in repeats)
         return [each for number, each in enumerate(good) if number not in repeats]
+
+    def _check_nesting(self, entries: list[Any], first: int) -> None:
+        if not nesting.is_too_deep(entries):
+            return
+        # An entry is one level above its values, so this was only a quick test of the whole batch.
+        for offset, entry in enumerate(entries):
+            if type(entry) is dict and nesting.is_too_deep([entry.get("vars")]):
+                raise nesting.too_deep(f"{self.field}[{first + offset}].vars")
 
     def _parse_each(
         self, entries: list[Any], names: list[str] | None, rows: Rows | None, first: int

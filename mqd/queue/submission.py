@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from mqd.config import Config
-from mqd.mail import address, attachments, headers, plaintext, recipients
+from mqd.mail import address, attachments, headers, nesting, plaintext, recipients
 from mqd.mail.compose import Sender
 from mqd.model import (
     MAX_SUBJECT,
@@ -114,6 +114,8 @@ def check(submission: Submission, config: Config, default: Sender) -> Draft:
     content = Content(sender if named else None, name, sender.rpartition("@")[2], subject, body or "")
     draft = Draft(content, check_lane(submission.lane, "lane"))
     if features:
+        if features.values and nesting.is_too_deep([features.values]):
+            raise nesting.too_deep("vars")
         html = features.html or None
         room = _check_text("html", html or "", room, config)
         content.extras = Extras(
