@@ -16,11 +16,13 @@ from msgspec.structs import replace
 from mqd.clock import Clock
 from mqd.delivery.blame import Stage, judge
 from mqd.delivery.wire import Wire
+from mqd.mail.signatures import with_one_signature
 from mqd.model import SECOND, Abilities, Blame, Lease, Outcome
 
 _SURELY_TOO_MANY = re.compile(r".*(?:\b[45]\.5\.3\b|too many recipients)", re.IGNORECASE)
 _TOO_MANY = re.compile(rf"[45]52|{_SURELY_TOO_MANY.pattern}", re.IGNORECASE)
 _AT_ITS_LIMIT = re.compile(r"too many recipients|(per|this|one|single) (connection|session)", re.IGNORECASE)
+_TWO_SIGNATURES = re.compile(r"duplicate header\W+dkim-signature", re.IGNORECASE)
 _SLICE = 256 << 10
 _ENVELOPE = (Stage.MAIL, Stage.RCPT, Stage.DATA)
 
@@ -41,6 +43,7 @@ class Learned:
     """About a relay, by any of its connections."""
 
     most_recipients: int = 50  # what SES allows; RFC 5321 asks for 100
+    one_signature: bool = False  # it refuses a mail with several DKIM signatures, as SES does
 
 
 class SmtpSession:
@@ -102,15 +105,17 @@ class SmtpSession:
         return None
 
     async def send(self, lease: Lease, following: Lease | None) -> Outcome:
-        wire = self._wire
-        if sum(map(len, lease.pieces)) > _SLICE:
-            for data in _slices(lease.pieces):
+        wire, pieces = self._wire, lease.pieces
+        if self._learned.one_signature:
+            pieces = with_one_signature(pieces) or pieces
+        if sum(map(len, pieces)) > _SLICE:
+            for data in _slices(pieces):
                 if self.usable:
                     wire.write(data)
                     await wire.drain(self._timeout)
             parts = [b".\r\n"]
         else:
-            parts = [*lease.pieces, b".\r\n"]
+            parts = [*pieces, b".\r\n"]
         if not self.usable:
             early = wire.replies[0] if wire.replies and wire.replies[0][0] in "45" else None
             outcome = self._refusal(lease, Stage.DOT, early)
@@ -125,7 +130,14 @@ class SmtpSession:
         reply = await wire.reply(2 * self._timeout)  # RFC 5321 section 4.5.3.2 gives this reply twice as long
         if reply is None:
             return Outcome(Blame.UNCONFIRMED, f"{wire.ended} after the mail was sent; it may arrive twice")
-        outcome = Outcome(Blame.NOBODY, reply) if reply[0] == "2" else self._refusal(lease, Stage.DOT, reply)
+        if reply[0] == "2":
+            outcome = Outcome(Blame.NOBODY, reply)
+        elif _TWO_SIGNATURES.search(reply) and with_one_signature(pieces):
+            # The mail goes again at once and at no cost. It then has one signature, so this cannot repeat.
+            self._learned.one_signature = True
+            outcome = Outcome(Blame.CONNECTION, reply)
+        else:
+            outcome = self._refusal(lease, Stage.DOT, reply)
         self._fresh_until = 0
         return outcome
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import math
 import os
+import re
 import socket
 import ssl
 from pathlib import Path
@@ -14,6 +15,7 @@ import aiosmtplib
 from mqd.clock import Clock
 from mqd.config import Relay
 from mqd.delivery.blame import Stage, judge
+from mqd.delivery.helo import helo_name
 from mqd.delivery.interface import Failed
 from mqd.delivery.oauth import Tokens
 from mqd.delivery.session import Learned, SmtpSession
@@ -24,13 +26,16 @@ from mqd.trust import client_context
 
 _CONNECT_TIMEOUT = 30 * SECOND
 _STEPS = {Stage.GREETING: "greeting", Stage.STARTTLS: "tls", Stage.AUTH: "login"}
+_SES_HOST = re.compile(
+    r"(.+\.)?email-smtp(-fips)?\.(.+\.)?(amazonaws\.com(\.cn)?|api\.aws)\.?", re.IGNORECASE
+)
 
 
 class SmtpTransport:
     def __init__(self, relay: Relay, clock: Clock, state: Path | None = None) -> None:
         """`state` is a folder in which to keep a renewed refresh token."""
         self._tokens = Tokens(relay.oauth, state, clock) if relay.oauth else None
-        self._learned = Learned()
+        self._learned = Learned(one_signature=_SES_HOST.fullmatch(relay.host or "") is not None)
         self._relay = relay
         self._clock = clock
         self._tls = None
@@ -67,13 +72,14 @@ class SmtpTransport:
             use_tls=relay.tls == "implicit",
             start_tls=False,
             tls_context=self._tls,
-            local_hostname=relay.helo or socket.gethostname(),
+            local_hostname="localhost",  # replaced below; with none, aiosmtplib would ask DNS for one
             timeout=min(relay.timeout, _CONNECT_TIMEOUT) / SECOND,
         )
         session = None
         stage = Stage.GREETING
         try:
             await client.connect()
+            client.local_hostname = relay.helo or _own_name(client)
             if relay.tls == "starttls":
                 stage = Stage.STARTTLS
                 await client.starttls()  # raises if it is not offered
@@ -106,6 +112,12 @@ class SmtpTransport:
                 text = text.replace(base64.b64encode(form.encode()).decode(), "[password]")
             text = text.replace(secret, "[password]")
         return readable(text)
+
+
+def _own_name(client: aiosmtplib.SMTP) -> str:
+    if (local := client.get_transport_info("sockname")) is None:
+        raise aiosmtplib.SMTPServerDisconnected("the relay closed the connection")
+    return helo_name(socket.gethostname(), local[0])
 
 
 async def _greet(client: aiosmtplib.SMTP) -> None:
