@@ -107,6 +107,8 @@ class Session(SMTP):
 
     async def push(self, status: str | bytes) -> None:
         """The replies to a pipelined envelope go out together (RFC 2920 section 3.2)."""
+        if isinstance(status, str) and status.startswith("500"):
+            status = readable(status)[:500]  # aiosmtpd quotes an unknown command, whatever it holds
         self._held_replies.append((status if isinstance(status, bytes) else status.encode()) + b"\r\n")
         ahead = self._reader._buffer  # type: ignore[attr-defined]
         if (
