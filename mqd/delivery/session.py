@@ -159,7 +159,9 @@ class SmtpSession:
         self._wire.close()
 
     def _can_carry(self, lease: Lease) -> bool:
-        return self.abilities.utf8 or (lease.job.address.isascii() and lease.sender.isascii())
+        if self.abilities.utf8:
+            return True
+        return lease.job.address.isascii() and lease.sender.isascii() and "SMTPUTF8" not in lease.extensions
 
     def _can_batch(self, lease: Lease) -> bool:
         # A mail that may make the relay hang up goes alone, or it would take another's 250 with it.

@@ -50,7 +50,8 @@ class Letter:
         self.message, self._seals = message, seals
         self.sender, name = (content.sender, content.sender_name) if content.sender else default_sender
         self.effort = 0  # milliseconds, roughly, that the last copy took
-        self.extensions: tuple[str, ...] = ()  # that MAIL must declare for the last copy
+        # What MAIL must declare for the last copy. The From header counts, as a return path may be ASCII.
+        self.extensions: tuple[str, ...] = () if self.sender.isascii() else ("SMTPUTF8",)
         self._id_domain = content.id_domain
         self._extras = extras = content.extras or _NO_EXTRAS
         common = f"From: {headers.mailbox(self.sender, name)}\r\n{self._subject(content)}"
