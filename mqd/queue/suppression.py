@@ -21,7 +21,7 @@ from mqd.queue.times import iso
 from mqd.storage import suppressions
 from mqd.storage.journal import Journal
 from mqd.storage.suppressions import Entry
-from mqd.text import from_spreadsheet
+from mqd.text import from_spreadsheet, readable
 
 _BITS = 22  # of a place in the filter, which is 4 MB: a million addresses mislead it for one in 200
 _MASK = (1 << _BITS) - 1
@@ -158,7 +158,8 @@ def _entries(batch: Batch, scope: str, reason: str) -> tuple[list[Entry], list[d
                 raise address.BadAddress(rows.faults[offset])
             own_scope = _check_scope(from_spreadsheet(own["scope"])) if "scope" in own else scope
             found = address_of(address.parse(from_spreadsheet(written) if rows else written))
-            entries.append((found, own_scope, from_spreadsheet(own.get("reason", reason))[:500] or "added"))
+            why = readable(from_spreadsheet(own.get("reason", reason))[:500])  # SQLite may cut it at a NUL
+            entries.append((found, own_scope, why or "added"))
         except (address.BadAddress, Invalid) as error:
             bad.append(
                 {"value": written[:300], "reason": str(error)}
