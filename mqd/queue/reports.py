@@ -31,6 +31,7 @@ from mqd.text import readable
 
 _FOR_ITS_OUTCOME = 2 * SECOND
 _TOKENS_KEPT = 50_000
+_READ_IN_A_THREAD_ABOVE = 64 << 10
 
 
 def check_providers(config: Config) -> None:
@@ -90,7 +91,11 @@ class Reports:
             )
             return
         self._confirmation = None if kind == "ses" else self._confirmation
-        await self._take(providers.read(kind, body), kind, from_provider=True)
+        if len(body) > _READ_IN_A_THREAD_ABOVE:
+            findings = await asyncio.to_thread(providers.read, kind, body)
+        else:
+            findings = providers.read(kind, body)
+        await self._take(findings, kind, from_provider=True)
 
     def accounts(self, kind: str) -> list[Provider]:
         if not (found := [each for each in self._providers if each.kind == kind]):
