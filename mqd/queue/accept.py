@@ -43,7 +43,6 @@ from mqd.storage.journal import Journal
 from mqd.storage.reads import Waiting
 from mqd.storage.writes import NewMessage, Receipt
 
-_PARSED_IN_A_THREAD_ABOVE = 256 << 10
 _TURNS_OF_A_REQUEST = 3  # of the loop, from its bytes to its handler
 _encode = msgspec.json.encode
 
@@ -92,8 +91,8 @@ class Intake:
 
     async def accept_raw(self, key: Key, mail: RawMail) -> Accepted:
         arguments = (mail, self.config, self._dispatcher.letters.default_sender)
-        large = len(mail.data) > _PARSED_IN_A_THREAD_ABOVE
-        prepared = await asyncio.to_thread(raw.prepare, *arguments) if large else raw.prepare(*arguments)
+        slow = raw.is_slow_to_prepare(mail)
+        prepared = await asyncio.to_thread(raw.prepare, *arguments) if slow else raw.prepare(*arguments)
         if prepared.earlier_ids:
             leased, seals = self._dispatcher.scheduler.leased, self._dispatcher.letters.seals
             await loops.refuse(self._journal, seals, leased, prepared.earlier_ids, prepared.recipients)

@@ -22,12 +22,16 @@ from mqd.queue.submission import Draft, Features, Submission, check_lane
 MAX_HEADERS_SIZE = 512 << 10
 
 _MOST_BOUNDARIES = 20_000
+_MOST_LOCAL_NAMES = 1000  # each one is looked up among the machine's users
+_QUICK_MAIL = 256 << 10
+_QUICK_ADDRESSES = 16 << 10
 _TEXT_ON_RECORD = 8 << 10
 _REMOVED = (b"bcc", b"resent-bcc", b"x-mqd-lane")
 _STRAY_BCC = re.compile(
     rb"^(?:resent-)?bcc[ \t]*+:[^\r]*+\r\n(?:[ \t][^\r]*+\r\n)*+", re.IGNORECASE | re.MULTILINE
 )
 _ANY_ADDRESSING = re.compile(rb"^(?:to|cc|from|subject):", re.IGNORECASE | re.MULTILINE)
+_EMPTY_LINE = re.compile(rb"\n\r?\n")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -62,6 +66,14 @@ def fault_in(written: str) -> str | None:
 
 def too_large(limit: int) -> TooLarge:
     return TooLarge(f"a mail may have {limit:,} bytes (limits.message_size)", "raw")
+
+
+def is_slow_to_prepare(raw: RawMail) -> bool:
+    """Then `prepare` should run in a thread. Headers and addresses are far slower to read than a body."""
+    data = raw.data
+    if len(data) > _QUICK_MAIL or sum(map(len, raw.recipients)) + len(raw.recipients) > _QUICK_ADDRESSES:
+        return True
+    return len(data) > _QUICK_ADDRESSES and not _EMPTY_LINE.search(data, 0, _QUICK_ADDRESSES)
 
 
 def prepare(raw: RawMail, config: Config, default: Sender) -> Prepared:
@@ -153,6 +165,8 @@ def _recipients(raw: RawMail, mail: Entity, config: Config) -> list[str]:
         resent = [lines for name, lines in mail.fields if name in (b"resent-to", b"resent-cc", b"resent-bcc")]
         for lines in resent or [lines for name, lines in mail.fields if name in (b"to", b"cc", b"bcc")]:
             given += _addresses(mail.header_text(entity.value_of(lines)))
+    if len(given) > _MOST_LOCAL_NAMES and sum(not has_domain(each) for each in given) > _MOST_LOCAL_NAMES:
+        raise TooLarge(f"a mail may have {_MOST_LOCAL_NAMES:,} recipients with no domain", "recipient")
     found, unknown = [], None
     for each in given:
         try:
