@@ -19,9 +19,10 @@ PrivateKey = rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
 
 # Named once more than they occur, so that adding one breaks the signature (RFC 6376 section 5.4.2).
 _SEALED = (b"from", b"to", b"cc", b"reply-to", b"subject", b"content-type")
+# The bound on a name keeps the lines of `h=`, which have four names each, within the limit of RFC 5322.
 _SIGNED = re.compile(
     rb"from|to|cc|reply-to|subject|date|message-id|sender|in-reply-to|references|mime-version"
-    rb"|content-(type|transfer-encoding|disposition|id)|list-[a-z-]+|feedback-id"
+    rb"|content-(type|transfer-encoding|disposition|id)|list-[a-z-]{1,71}|feedback-id"
 )
 _SELECTOR = re.compile(r"[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63}){0,2}")
 _SPACES = re.compile(rb"  +")

@@ -14,6 +14,7 @@ from mqd.model import Mailbox
 _ADDRESS_FIELDS = re.compile(rb"(resent-)?(from|to|cc|sender)|reply-to|disposition-notification-to")
 _BREAK = re.compile(rb"[^\r]{1,900}(?=[ \t][^ \t\r])|[^\r]{1,900}(?:,|>(?=<))|[^\r]{1,900}")
 _LONGEST_PARSED = 16 << 10
+_LONGEST_NAME = 800  # shorter than a line of `_BREAK`, which must not part a name from its colon
 _BLOTS = b"?" + bytes(range(1, 128)) + b"?" * 128
 
 
@@ -24,7 +25,7 @@ class Allowed(NamedTuple):
 
 def refit(mail: Entity, allowed: Allowed, depth: int = 0) -> None:
     """`mail` is a whole mail, or at a depth, a part of one."""
-    mail.fields = [(name, _fit_field(mail, name, lines, allowed)) for name, lines in mail.fields]
+    _fit_fields(mail, allowed)
     if _fits(mail.body, allowed.eight_bit_body):
         return
     sections = mail.sections() if depth < MOST_NESTED else None
@@ -47,6 +48,7 @@ def refit(mail: Entity, allowed: Allowed, depth: int = 0) -> None:
         mail.body = _fit_part(mail.body, allowed, depth)
     else:
         _encode(mail)
+        _fit_fields(mail, allowed)  # Content-Type may have been written again, on one line
         if not depth and not mail.get(b"mime-version"):
             mail.set(b"MIME-Version", b"1.0")
     if mail.encoding in (b"8bit", b"binary") and mail.body.isascii():
@@ -110,6 +112,10 @@ def _encode(part: Entity) -> None:
     part.set(b"Content-Transfer-Encoding", encoding)
 
 
+def _fit_fields(part: Entity, allowed: Allowed) -> None:
+    part.fields = [(name, _fit_field(part, name, lines, allowed)) for name, lines in part.fields]
+
+
 def _fit_field(part: Entity, kind: bytes, lines: bytes, allowed: Allowed) -> bytes:
     if _fits(lines, allowed.eight_bit_headers):
         return lines
@@ -118,7 +124,7 @@ def _fit_field(part: Entity, kind: bytes, lines: bytes, allowed: Allowed) -> byt
         kind == b"subject" and len(value) <= _LONGEST_PARSED
     ):
         value = _encode_field(kind, part.header_text(value)).encode()
-    field = b"%b: %b\r\n" % (name[:900], value)
+    field = b"%b: %b\r\n" % (name[:_LONGEST_NAME], value)
     if _fits(field, True):
         return field
     first, *rest = _BREAK.findall(field.replace(b"\r\n", b""))
