@@ -12,6 +12,7 @@ QUOTED_PRINTABLE = b"Content-Transfer-Encoding: quoted-printable\r\n\r\n"
 BASE64 = b"Content-Transfer-Encoding: base64\r\n\r\n"
 
 _LEADING_DOT = re.compile(rb"\n\.")  # faster than `replace`, which skips badly on so short a text
+_FEW_DOTS = 10_000  # with more, `replace` is faster: millions of matches would hold the GIL for seconds
 _BASE64_LINE = 76
 _BASE64_SLICE = _BASE64_LINE // 4 * 3 * 4096
 
@@ -60,7 +61,8 @@ def as_smtp(lines: bytes) -> bytes:
 
 
 def stuffed(data: bytes) -> bytes:
-    data = _LEADING_DOT.sub(b"\n..", data)
+    doubled, count = _LEADING_DOT.subn(b"\n..", data, _FEW_DOTS)
+    data = doubled if count < _FEW_DOTS else data.replace(b"\n.", b"\n..")
     return b"." + data if data.startswith(b".") else data
 
 

@@ -10,6 +10,7 @@ from mqd.queue.uploads import SMALL, Uploads
 
 _END = b"\r\n.\r\n"
 _STUFFED = re.compile(rb"\n\.(?![\r\n])")
+_FEW_DOTS = 10_000
 
 
 async def read(
@@ -46,4 +47,16 @@ async def read(
             uploads.release(holder)
     if refusal:
         raise refusal
-    return _STUFFED.sub(b"\n", b"".join(pieces))[2:]
+    return _unstuffed(b"".join(pieces))[2:]
+
+
+def _unstuffed(data: bytes) -> bytes:
+    """A dot that is alone on its line was never doubled, so it stays."""
+    plain, count = _STUFFED.subn(b"\n", data, _FEW_DOTS)
+    if count < _FEW_DOTS:
+        return plain
+    # Millions of matches would stall the loop for seconds. So double the lone dots, and then take one dot
+    # from every line. Lone dots before LF need two passes, because neighbours share a line end.
+    for end in (b"\r", b"\n", b"\n"):
+        data = data.replace(b"\n." + end, b"\n.." + end)
+    return data.replace(b"\n.", b"\n")
