@@ -116,7 +116,9 @@ class _Slices:
             yield self._decode(raw)
             return
         if raw[0] != ord("["):
-            yield [self._decode(raw[:_LONGEST_ENTRY])]
+            if len(raw) > 2 * _LONGEST_ENTRY:
+                raise self._not_an_address()
+            yield [self._decode(raw)]
             return
         start, reach, last = 1, _SLICE, len(raw) - 1
         while start < last:
@@ -146,4 +148,4 @@ class _Slices:
             raise Unreadable(f"{self._name} is not valid JSON in UTF-8: {error}", self._name) from None
 
     def _not_an_address(self) -> Invalid:
-        return Invalid(f"{self._name} holds an entry that is no address", self._name)
+        return Invalid(f"{self._name} holds an entry that is no address, or is over 2 MB", self._name)
