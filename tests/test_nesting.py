@@ -33,7 +33,7 @@ async def answers(mqd, levels, requests=REQUESTS):
 
 
 async def test_values_past_the_limit_are_refused(mqd):
-    for levels in (51, 500, *range(940, 1010, 7), 1100, 9000, 100_000):
+    for levels in (51, 500, *range(880, 1010, 9), 1100, 9000, 100_000):
         for status, answer in await answers(mqd, levels):
             assert status == 413 and "nested too deeply" in answer["error"]["message"], levels
     (_, answer), _ = await answers(mqd, 51, [{"recipient": [*people(50_000), DEEP]}])

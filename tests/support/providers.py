@@ -28,7 +28,7 @@ class Request(NamedTuple):
     body: bytes
 
 
-def signed(provider, payload, now=None):
+def signed(provider, payload, now=None, dumps=json.dumps):
     """Any payload, with the proof that SECRETS[provider] accepts."""
     timestamp = str(int(time.time() if now is None else now))
     headers = {"Content-Type": "text/plain; charset=UTF-8" if provider == "ses" else "application/json"}
@@ -36,7 +36,7 @@ def signed(provider, payload, now=None):
         token = secrets.token_hex(25)
         digest = hmac.new(SECRETS[provider].encode(), (timestamp + token).encode(), "sha256").hexdigest()
         payload = {"signature": {"timestamp": timestamp, "token": token, "signature": digest}, **payload}
-    body = json.dumps(payload).encode()
+    body = dumps(payload).encode()
     if provider == "sendgrid":
         body += b"\r\n"
         signature = _SENDGRID_KEY.sign(timestamp.encode() + body, ec.ECDSA(hashes.SHA256()))
