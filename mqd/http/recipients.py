@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from mqd.http.forms import FilePart
-from mqd.model import Invalid, Piece, RecipientFile, Unreadable
+from mqd.model import Invalid, Piece, RecipientFile, TooLarge, Unreadable
 
 _SLICE = 16 << 10
 _LONGEST_ENTRY = 1 << 20
@@ -116,7 +116,9 @@ class _Slices:
             yield self._decode(raw)
             return
         if raw[0] != ord("["):
-            yield [self._decode(raw[:_LONGEST_ENTRY])]
+            if len(raw) > 2 * _LONGEST_ENTRY:
+                raise self._not_an_address()
+            yield [self._decode(raw)]
             return
         start, reach, last = 1, _SLICE, len(raw) - 1
         while start < last:
@@ -138,10 +140,12 @@ class _Slices:
     def _decode(self, data: bytes | memoryview) -> Any:
         try:
             return _decode_any(data)
-        except (msgspec.ValidationError, RecursionError):
-            raise self._not_an_address() from None
+        except RecursionError:
+            raise TooLarge(f"{self._name} is nested too deeply", self._name) from None
+        except msgspec.ValidationError as error:
+            raise Invalid(f"{self._name} holds a value that cannot be read: {error}", self._name) from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise Unreadable(f"{self._name} is not valid JSON in UTF-8: {error}", self._name) from None
 
     def _not_an_address(self) -> Invalid:
-        return Invalid(f"{self._name} holds an entry that is no address", self._name)
+        return Invalid(f"{self._name} holds an entry that is no address, or is over 2 MB", self._name)
