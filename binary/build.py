@@ -17,7 +17,7 @@ import PyInstaller.__main__
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "build"
 TARGET = ROOT / "dist" / "mqd"
-PAGE = ROOT / "mqd" / "http" / "page"
+PAGE = ROOT / "mqd" / "servers" / "http" / "page"
 
 LARGEST = 30_000_000
 OLDEST_SQLITE = (3, 51, 3)  # earlier ones can corrupt a journal that another program checkpoints
@@ -38,7 +38,7 @@ def freeze() -> Path:
                 f"--specpath={WORK}",
             ),
             f"--add-data={Path(sys.prefix, 'ssl', 'cacert.pem')}:.",
-            *(f"--add-data={PAGE}/*.{kind}:mqd/http/page" for kind in ("html", "css", "js", "svg")),
+            *(f"--add-data={PAGE}/*.{kind}:mqd/servers/http/page" for kind in ("html", "css", "js", "svg")),
             "--python-option=X utf8",  # a service has no locale
             *(f"--exclude-module={name}" for name in UNUSED),
         ]

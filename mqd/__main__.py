@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from mqd import __version__, config_file
+from mqd import __version__
 from mqd.cli import mqctl
-from mqd.model import Fault
-from mqd.units import DEFAULT_PORT
+from mqd.config import config_file
+from mqd.config.units import DEFAULT_PORT
+from mqd.model.errors import Fault
 
 _PATH = click.Path(path_type=Path)
 _config_option = click.option(
@@ -49,7 +50,7 @@ def main(
     if context.invoked_subcommand:
         context.meta["config"] = path
         return
-    from mqd import process
+    from mqd.daemon import process
 
     process.run_dev(path, port, smtp_port) if dev else process.run(config_file.require(path))
 
@@ -71,7 +72,7 @@ def sendmail(arguments: tuple[str, ...]) -> None:
 @click.pass_context
 def worker(context: click.Context, path: Path | None) -> None:
     """Send another server's mail, through this one's relays. The config names that server under [worker]."""
-    from mqd import process
+    from mqd.daemon import process
 
     process.run_worker(config_file.require(path or context.meta["config"]))
 

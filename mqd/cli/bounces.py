@@ -11,7 +11,7 @@ import click
 from mqd.cli.client import Client
 from mqd.cli.commands import EXIT_REFUSED, command, shared_options
 from mqd.cli.display import local, one_line, table
-from mqd.model import Fault
+from mqd.model.errors import Fault
 
 
 @click.group("bounces")

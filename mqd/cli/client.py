@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from mqd import config, config_file, trust
-from mqd.model import Fault
+from mqd import trust
+from mqd.config import config_file
+from mqd.config import settings as config
+from mqd.model.errors import Fault
 from mqd.text import read_file
 
 _TIMEOUT = 600

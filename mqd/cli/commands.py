@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from mqd.cli.client import Client, Unreachable
-from mqd.model import Fault
+from mqd.model.errors import Fault
 
 EXIT_REFUSED = 1
 EXIT_UNREACHABLE = 3

@@ -9,7 +9,7 @@ import click
 
 from mqd.cli.client import Client
 from mqd.cli.commands import command, shared_options
-from mqd.model import Fault
+from mqd.model.errors import Fault
 
 _TXT_STRING = 255  # RFC 1035 section 3.3
 

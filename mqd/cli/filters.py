@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from mqd.model import SECOND, State
-from mqd.units import Duration
+from mqd.config.units import Duration
+from mqd.model.states import State
+from mqd.model.times import SECOND
 
 _NAMES = ("id", "recipient", "domain", "tag", "state", "since", "until")
 

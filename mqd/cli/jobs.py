@@ -12,9 +12,10 @@ from mqd.cli import display
 from mqd.cli.client import Client
 from mqd.cli.commands import EXIT_NO_MATCH, command, confirm_large, shared_options
 from mqd.cli.display import counted, one_line
-from mqd.model import SECOND, Fault
-from mqd.units import Duration
-from mqd.userjob import SPANS, JobState
+from mqd.config.units import Duration
+from mqd.model.errors import Fault
+from mqd.model.jobs import SPANS, JobState
+from mqd.model.times import SECOND
 
 HEADINGS = ["queue", *JobState, "idle workers", ""]
 

@@ -7,7 +7,7 @@ import click
 from mqd.cli import display
 from mqd.cli.client import Client
 from mqd.cli.commands import command, shared_options
-from mqd.model import Scope
+from mqd.model.keys import Scope
 
 _LANES = ["transactional", "bulk"]
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from mqd.advice import specific_advice
 from mqd.cli.client import Client
 from mqd.cli.commands import EXIT_REFUSED, command, shared_options
-from mqd.model import Fault, address_of
+from mqd.model.advice import specific_advice
+from mqd.model.errors import Fault
+from mqd.model.records import address_of
 
 # What each step is, and what to look at if it fails.
 _STEPS = {

@@ -15,7 +15,7 @@ from mqd import text
 from mqd.cli.client import Client
 from mqd.cli.commands import EXIT_REFUSED, command
 from mqd.cli.display import counted, until
-from mqd.model import Fault
+from mqd.model.errors import Fault
 
 _FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
 _PIECE = 256 << 10

@@ -10,7 +10,7 @@ import click
 
 from mqd.cli.client import Client
 from mqd.cli.commands import command
-from mqd.model import Fault
+from mqd.model.errors import Fault
 from mqd.sendmail.settings import SHARED_FILE
 
 

@@ -12,7 +12,7 @@ from mqd.cli import display, jobs
 from mqd.cli.client import Client, Unreachable
 from mqd.cli.commands import EXIT_UNREACHABLE, EXIT_UNWELL, command
 from mqd.cli.display import ago, local, span, table, until
-from mqd.model import Fault
+from mqd.model.errors import Fault
 from mqd.text import for_terminal
 
 

@@ -18,7 +18,7 @@ import click
 from mqd.cli.client import Busy, Client, Unreachable
 from mqd.cli.commands import command
 from mqd.cli.jobs import Seconds, payload_of
-from mqd.model import Fault
+from mqd.model.errors import Fault
 
 _POLL = 2  # seconds; a stop waits for it, or a job could be reserved and never run
 _KILL_GRACE = 5

@@ -9,7 +9,7 @@ import re
 from enum import Flag, auto
 from typing import NamedTuple
 
-from mqd.model import Blame, Outcome
+from mqd.model.states import Blame, Outcome
 
 
 class Stage(Flag):

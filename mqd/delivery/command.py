@@ -11,16 +11,17 @@ from contextlib import suppress
 from typing import IO
 
 from mqd.clock import Clock
-from mqd.config import Relay
+from mqd.config.settings import Relay
 from mqd.delivery.blame import Stage, judge
 from mqd.delivery.interface import Failed
 from mqd.mail.compose import as_received
-from mqd.model import Abilities, Blame, Lease, Outcome
+from mqd.model.records import Abilities, Lease
+from mqd.model.states import Blame, Outcome
 from mqd.text import MAX_REPLY, readable
 
 # sysexits.h: whose fault, and whether it is permanent. Any other status is unclear and temporary.
 _EXIT_STATUS = {
-    os.EX_OK: (Blame.NOBODY, False),
+    os.EX_OK: (Blame.SENT, False),
     os.EX_DATAERR: (Blame.MESSAGE, True),
     os.EX_NOUSER: (Blame.RECIPIENT, True),
     os.EX_NOHOST: (Blame.UNCLEAR, True),  # may be the name of a forwarder's own relay
@@ -77,7 +78,7 @@ class CommandSession:
                 mail.write(as_received(lease.pieces).replace(b"\r\n", b"\n"))
                 mail.seek(0)
                 status = await self._run(
-                    ["-i", "-f", lease.sender or "<>", "--", lease.job.address], mail, output
+                    ["-i", "-f", lease.sender or "<>", "--", lease.delivery.address], mail, output
                 )
                 output.seek(0)
                 words = readable(output.read(MAX_REPLY).decode(errors="replace").strip())

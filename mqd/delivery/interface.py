@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from mqd.model import Abilities, Lease, Outcome
+from mqd.model.records import Abilities, Lease
+from mqd.model.states import Outcome
 
 
 class Failed(Outcome):

@@ -11,10 +11,11 @@ import aiohttp
 import msgspec
 
 from mqd.clock import Clock
-from mqd.config import OAuth
+from mqd.config.settings import OAuth
 from mqd.delivery.interface import Failed
 from mqd.files import write_private
-from mqd.model import MINUTE, SECOND, Blame
+from mqd.model.states import Blame
+from mqd.model.times import MINUTE, SECOND
 from mqd.text import readable
 from mqd.trust import client_context
 

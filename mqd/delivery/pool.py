@@ -5,7 +5,10 @@ import math
 
 from mqd.clock import Alarm, Clock
 from mqd.delivery.interface import Session, Source, Transport
-from mqd.model import SECOND, Blame, Lease, Outcome, Unavailable
+from mqd.model.errors import Unavailable
+from mqd.model.records import Lease
+from mqd.model.states import Blame, Outcome
+from mqd.model.times import SECOND
 from mqd.shortage import is_shortage
 
 STOP_GRACE = 20 * SECOND

@@ -17,7 +17,9 @@ from mqd.clock import Clock
 from mqd.delivery.blame import Stage, judge
 from mqd.delivery.wire import Wire
 from mqd.mail.signatures import with_one_signature
-from mqd.model import SECOND, Abilities, Blame, Lease, Outcome
+from mqd.model.records import Abilities, Lease
+from mqd.model.states import Blame, Outcome
+from mqd.model.times import SECOND
 
 _SURELY_TOO_MANY = re.compile(r".*(?:\b[45]\.5\.3\b|too many recipients)", re.IGNORECASE)
 _TOO_MANY = re.compile(rf"[45]52|{_SURELY_TOO_MANY.pattern}", re.IGNORECASE)
@@ -88,7 +90,9 @@ class SmtpSession:
         else:
             commands = _envelope(lease)
 
-        stages = (Stage.MAIL, *[Stage.RCPT] * len(lease.jobs), Stage.DATA) if lease.others else _ENVELOPE
+        stages = (
+            (Stage.MAIL, *[Stage.RCPT] * len(lease.deliveries), Stage.DATA) if lease.others else _ENVELOPE
+        )
         for step, stage in enumerate(stages):
             if commands:
                 wire.write(commands[step])
@@ -131,7 +135,7 @@ class SmtpSession:
         if reply is None:
             return Outcome(Blame.UNCONFIRMED, f"{wire.ended} after the mail was sent; it may arrive twice")
         if reply[0] == "2":
-            outcome = Outcome(Blame.NOBODY, reply)
+            outcome = Outcome(Blame.SENT, reply)
         elif _TWO_SIGNATURES.search(reply) and with_one_signature(pieces):
             # The mail goes again at once and at no cost. It then has one signature, so this cannot repeat.
             self._learned.one_signature = True
@@ -161,11 +165,13 @@ class SmtpSession:
     def _can_carry(self, lease: Lease) -> bool:
         if self.abilities.utf8:
             return True
-        return lease.job.address.isascii() and lease.sender.isascii() and "SMTPUTF8" not in lease.extensions
+        return (
+            lease.delivery.address.isascii() and lease.sender.isascii() and "SMTPUTF8" not in lease.extensions
+        )
 
     def _can_batch(self, lease: Lease) -> bool:
         # A mail that may make the relay hang up goes alone, or it would take another's 250 with it.
-        return self.pipelines and not lease.job.lockstep and lease.job.doubted_at is None
+        return self.pipelines and not lease.delivery.lockstep and lease.delivery.doubted_at is None
 
     def _refusal_of_one(self, lease: Lease, position: int, reply: str) -> Outcome | None:
         """Note one recipient's refusal. Gives an outcome if the transaction cannot go on."""
@@ -178,8 +184,8 @@ class SmtpSession:
                 self.abilities = replace(self.abilities, most_recipients=most)
         else:
             outcome = self._refusal(lease, Stage.RCPT, reply)
-        refused[lease.jobs[position].id] = outcome
-        if len(refused) == len(lease.jobs):
+        refused[lease.deliveries[position].id] = outcome
+        if len(refused) == len(lease.deliveries):
             return outcome
         return Outcome(Blame.CONNECTION, reply) if self._wire.ended else None
 
@@ -200,7 +206,7 @@ class SmtpSession:
         if outcome.blame is Blame.CONNECTION and not self._aborted:
             # Blaming the connection costs nothing and goes unrecorded, so it must not happen for ever.
             outcome.permanent = False
-            again = lease.job.lockstep or lease.job.doubted_at is not None
+            again = lease.delivery.lockstep or lease.delivery.doubted_at is not None
             # Connections that began together reach a limit together, so one mail can meet several.
             at_limit = reply is not None and _AT_ITS_LIMIT.search(reply)
             if not worn or (again and stage is not Stage.MAIL and not at_limit):
@@ -223,14 +229,14 @@ class SmtpSession:
 
 
 def _envelope(lease: Lease) -> list[bytes]:
-    sender, recipient = lease.sender, lease.job.address
+    sender, recipient = lease.sender, lease.delivery.address
     extension = "" if sender.isascii() and recipient.isascii() else " SMTPUTF8"
     if lease.extensions:
         extension = "".join(f" {each}" for each in dict.fromkeys([*lease.extensions, *extension.split()]))
     return [
         f"MAIL FROM:<{sender}>{extension}\r\n".encode(),
         f"RCPT TO:<{recipient}>\r\n".encode(),
-        *[f"RCPT TO:<{job.address}>\r\n".encode() for job in lease.others],
+        *[f"RCPT TO:<{delivery.address}>\r\n".encode() for delivery in lease.others],
         b"DATA\r\n",
     ]
 

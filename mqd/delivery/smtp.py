@@ -13,14 +13,16 @@ from typing import cast
 import aiosmtplib
 
 from mqd.clock import Clock
-from mqd.config import Relay
+from mqd.config.settings import Relay
 from mqd.delivery.blame import Stage, judge
 from mqd.delivery.helo import helo_name
 from mqd.delivery.interface import Failed
 from mqd.delivery.oauth import Tokens
 from mqd.delivery.session import Learned, SmtpSession
 from mqd.delivery.wire import Wire
-from mqd.model import SECOND, Blame, Fault
+from mqd.model.errors import Fault
+from mqd.model.states import Blame
+from mqd.model.times import SECOND
 from mqd.text import readable
 from mqd.trust import client_context
 

@@ -1,7 +1,7 @@
 """A transport for each relay that this machine sends through."""
 
 from mqd.clock import Clock
-from mqd.config import Config
+from mqd.config.settings import Config
 from mqd.delivery.command import CommandTransport
 from mqd.delivery.interface import Transport
 from mqd.delivery.smtp import SmtpTransport

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import uvloop
 
 from mqd.clock import Clock
-from mqd.config import Config, Relay
+from mqd.config.settings import Config, Relay
 from mqd.delivery.blame import Stage
 from mqd.delivery.interface import Failed, Transport
 from mqd.delivery.session import SmtpSession

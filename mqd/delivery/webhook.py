@@ -8,7 +8,7 @@ import ssl
 import aiohttp
 
 from mqd import __version__, trust
-from mqd.config import Webhook
+from mqd.config.settings import Webhook
 
 _TIMEOUT = 30  # seconds
 

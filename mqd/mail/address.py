@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import email_validator
 
-from mqd.model import Mailbox
+from mqd.model.records import Mailbox
 
 MAX_NAME = 200
 

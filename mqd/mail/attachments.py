@@ -6,7 +6,8 @@ import re
 from urllib.parse import quote, unquote
 
 from mqd.mail import headers, transfer
-from mqd.model import Attachment, Invalid
+from mqd.model.errors import Invalid
+from mqd.model.records import Attachment
 
 MAX_FILENAME = 255
 

@@ -15,10 +15,11 @@ import msgspec
 from mqd.mail import headers, mime, transfer
 from mqd.mail.raw.entity import Entity
 from mqd.mail.raw.refit import Allowed, refit
-from mqd.mail.seals import Seals, Subscription, preview_link
+from mqd.mail.signed_tokens import SignedTokens, Subscription, preview_link
 from mqd.mail.templates import UNSUBSCRIBE_URL, TemplateError, template, values_for
 from mqd.mail.templates.template import Rendered
-from mqd.model import SECOND, Abilities, Content, Extras, Job, Message, Raw, SharedPiece
+from mqd.model.records import Abilities, Content, Delivery, Extras, Message, Raw, SharedPiece
+from mqd.model.times import SECOND
 
 Sender = tuple[str, str | None]
 
@@ -30,7 +31,7 @@ _decode_values = msgspec.json.Decoder(dict[str, Any]).decode
 _QUICK_TO_ENCODE = 16 << 10
 
 
-class Letter:
+class ComposedMail:
     """A message whose copies differ only in their headers."""
 
     __slots__ = (
@@ -38,7 +39,7 @@ class Letter:
         "_extras",
         "_id_domain",
         "_pieces",
-        "_seals",
+        "_signed_tokens",
         "effort",
         "extensions",
         "message",
@@ -46,8 +47,10 @@ class Letter:
         "size",
     )
 
-    def __init__(self, message: Message, content: Content, default_sender: Sender, seals: Seals) -> None:
-        self.message, self._seals = message, seals
+    def __init__(
+        self, message: Message, content: Content, default_sender: Sender, tokens: SignedTokens
+    ) -> None:
+        self.message, self._signed_tokens = message, tokens
         self.sender, name = (content.sender, content.sender_name) if content.sender else default_sender
         self.effort = 0  # milliseconds, roughly, that the last copy took
         # What MAIL must declare for the last copy. The From header counts, as a return path may be ASCII.
@@ -87,21 +90,21 @@ class Letter:
     def envelope_sender(self) -> str:
         return self.sender
 
-    def message_id(self, job: Job) -> str:
+    def message_id(self, delivery: Delivery) -> str:
         message = self.message
-        return message.message_id or self._seals.message_id(
-            message.token, message.accepted, job.id, self._id_domain
+        return message.message_id or self._signed_tokens.message_id(
+            message.token, message.accepted, delivery.id, self._id_domain
         )
 
-    def is_slow_to_copy(self, job: Job, abilities: Abilities) -> bool:
+    def is_slow_to_copy(self, delivery: Delivery, abilities: Abilities) -> bool:
         """Then the first copy should be made in a thread."""
         return False
 
-    def copy(self, job: Job, abilities: Abilities) -> list[bytes]:
+    def copy(self, delivery: Delivery, abilities: Abilities) -> list[bytes]:
         """Raises TemplateError if this recipient's copy cannot be made."""
-        return [self._head(job).encode(), *self._pieces]
+        return [self._head(delivery).encode(), *self._pieces]
 
-    def texts(self, job: Job, content: Content) -> tuple[str, str, str | None]:
+    def texts(self, delivery: Delivery, content: Content) -> tuple[str, str, str | None]:
         """The subject, body and HTML of a copy."""
         return content.subject, content.body, content.html
 
@@ -112,33 +115,35 @@ class Letter:
         encoding, data = transfer.encode_text(text)
         return [content_type + encoding, data]
 
-    def _head(self, job: Job) -> str:
+    def _head(self, delivery: Delivery) -> str:
         extras = self._extras
-        head = f"Message-ID: {self.message_id(job)}\r\n"
+        head = f"Message-ID: {self.message_id(delivery)}\r\n"
         if not extras.together:
-            head = f"To: {headers.mailbox(job.address, job.name) if job.name else job.address}\r\n{head}"
+            head = f"To: {headers.mailbox(delivery.address, delivery.name) if delivery.name else delivery.address}\r\n{head}"
         if extras.mailing:  # RFC 8058
-            head += f"List-Unsubscribe: <{self._link(job, *extras.mailing)}>\r\n"
+            head += f"List-Unsubscribe: <{self._link(delivery, *extras.mailing)}>\r\n"
             head += "List-Unsubscribe-Post: List-Unsubscribe=One-Click\r\n"
         if extras.together or extras.reply_to:
             # A copy that needs no SMTPUTF8 for itself must not come to need it for another's address.
-            utf8 = not (job.address.isascii() and self.sender.isascii())
+            utf8 = not (delivery.address.isascii() and self.sender.isascii())
             if utf8 not in self._addressing:
                 self._addressing[utf8] = _addressing(extras, utf8)
             head = self._addressing[utf8] + head
         return head
 
-    def _link(self, job: Job, name: str, base: str) -> str:
-        return self._seals.link(base, Subscription(self.message.public_id, job.address, name))
+    def _link(self, delivery: Delivery, name: str, base: str) -> str:
+        return self._signed_tokens.link(base, Subscription(self.message.public_id, delivery.address, name))
 
 
-class PersonalLetter(Letter):
+class ComposedTemplate(ComposedMail):
     """A template, rendered for each copy. Its fixed text is encoded once."""
 
     __slots__ = ("_encoded", "_template", "_values")
 
-    def __init__(self, message: Message, content: Content, default_sender: Sender, seals: Seals) -> None:
-        super().__init__(message, content, default_sender, seals)
+    def __init__(
+        self, message: Message, content: Content, default_sender: Sender, tokens: SignedTokens
+    ) -> None:
+        super().__init__(message, content, default_sender, tokens)
         extras = cast(Extras, content.extras)
         self._values = _decode_values(extras.values or b"{}")
         self._encoded: dict[str, bytes] = {}
@@ -149,10 +154,10 @@ class PersonalLetter(Letter):
         except TemplateError as error:  # it was accepted by a release with other rules
             self._template = error
 
-    def copy(self, job: Job, abilities: Abilities) -> list[bytes]:
-        rendered, statics = self._render(job)
+    def copy(self, delivery: Delivery, abilities: Abilities) -> list[bytes]:
+        rendered, statics = self._render(delivery)
         self.effort = rendered.effort
-        pieces = [f"{self._head(job)}Subject: {headers.unstructured(rendered.subject)}\r\n".encode()]
+        pieces = [f"{self._head(delivery)}Subject: {headers.unstructured(rendered.subject)}\r\n".encode()]
         known = self._encoded.get
         for piece in self._pieces:
             if not isinstance(piece, tuple):
@@ -172,18 +177,18 @@ class PersonalLetter(Letter):
             data = self._encoded[segment] = SharedPiece(data)
         return data
 
-    def texts(self, job: Job, content: Content) -> tuple[str, str, str | None]:
-        rendered, _ = self._render(job)
+    def texts(self, delivery: Delivery, content: Content) -> tuple[str, str, str | None]:
+        rendered, _ = self._render(delivery)
         return rendered.subject, "".join(rendered.body), (rendered.html and "".join(rendered.html)) or None
 
-    def _render(self, job: Job) -> tuple[Rendered, set[str]]:
+    def _render(self, delivery: Delivery) -> tuple[Rendered, set[str]]:
         """Also gives the segments that every copy may have."""
         if isinstance(self._template, TemplateError):
             raise TemplateError(str(self._template))
-        own = _decode_values(job.values) if job.values else {}
-        values = values_for(self._values, job.address, job.name, own)
+        own = _decode_values(delivery.values) if delivery.values else {}
+        values = values_for(self._values, delivery.address, delivery.name, own)
         if mailing := self._extras.mailing:
-            values[UNSUBSCRIBE_URL] = self._link(job, *mailing)
+            values[UNSUBSCRIBE_URL] = self._link(delivery, *mailing)
         try:
             return self._template.render(values, lenient=True), self._template.statics
         except TemplateError:
@@ -205,7 +210,7 @@ class PersonalLetter(Letter):
         ]
 
 
-class RawLetter(Letter):
+class ComposedRawMail(ComposedMail):
     """A mail that arrived whole. It gains a few headers, and changes only for a relay that needs it to."""
 
     __slots__ = ("_forms", "_head_lines", "_long_8_bit_body", "_long_8_bit_head", "_raw", "_tried")
@@ -234,17 +239,17 @@ class RawLetter(Letter):
     def envelope_sender(self) -> str:
         return self._raw.envelope_sender
 
-    def is_slow_to_copy(self, job: Job, abilities: Abilities) -> bool:
+    def is_slow_to_copy(self, delivery: Delivery, abilities: Abilities) -> bool:
         if not (self._long_8_bit_head or (self._long_8_bit_body and not abilities.eight_bit)):
             return False
-        return self._allowed(job, abilities) not in self._tried
+        return self._allowed(delivery, abilities) not in self._tried
 
-    def _allowed(self, job: Job, abilities: Abilities) -> Allowed:
-        wants_utf8 = self._raw.utf8 or not (job.address.isascii() and self.envelope_sender.isascii())
+    def _allowed(self, delivery: Delivery, abilities: Abilities) -> Allowed:
+        wants_utf8 = self._raw.utf8 or not (delivery.address.isascii() and self.envelope_sender.isascii())
         return Allowed(abilities.eight_bit, abilities.utf8 and wants_utf8)
 
-    def copy(self, job: Job, abilities: Abilities) -> list[bytes]:
-        allowed = self._allowed(job, abilities)
+    def copy(self, delivery: Delivery, abilities: Abilities) -> list[bytes]:
+        allowed = self._allowed(delivery, abilities)
         if allowed not in self._forms:
             try:
                 self._forms[allowed] = self._form(allowed)
@@ -267,11 +272,11 @@ class RawLetter(Letter):
         return pieces if self.message.accepted == 1 else _shared(pieces), extensions
 
 
-def compose(message: Message, content: Content, default_sender: Sender, seals: Seals) -> Letter:
+def compose(message: Message, content: Content, default_sender: Sender, tokens: SignedTokens) -> ComposedMail:
     if content.extras and content.extras.raw:
-        return RawLetter(message, content, content.extras.raw)
+        return ComposedRawMail(message, content, content.extras.raw)
     personal = content.extras is not None and content.extras.values is not None
-    return (PersonalLetter if personal else Letter)(message, content, default_sender, seals)
+    return (ComposedTemplate if personal else ComposedMail)(message, content, default_sender, tokens)
 
 
 def as_received(pieces: list[bytes]) -> bytes:

@@ -10,9 +10,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519, padding, rsa, utils
 
-from mqd.config import Dkim
+from mqd.config.settings import Dkim
 from mqd.mail import address
-from mqd.model import Fault, SharedPiece
+from mqd.model.errors import Fault
+from mqd.model.records import SharedPiece
 from mqd.text import read_file
 
 PrivateKey = rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from email.utils import quote
 from urllib.parse import quote as percent_encode
 
-from mqd.model import Mailbox, address_of, name_of
+from mqd.model.records import Mailbox, address_of, name_of
 
 # RFC 2047 section 2 allows 76 characters on a line with encoded words: this many bytes fit after "Subject: ".
 _WORD = re.compile(rb".{1,39}(?![\x80-\xbf])", re.DOTALL)

@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from mqd.mail import attachments
-from mqd.model import Extras
+from mqd.model.records import Extras
 
 Slot = TypeVar("Slot")
 

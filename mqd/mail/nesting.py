@@ -8,7 +8,7 @@ which were accepted can always be stored and rendered.
 import gc
 from typing import Any
 
-from mqd.model import TooLarge
+from mqd.model.errors import TooLarge
 
 MAX_NESTING = 50
 

@@ -9,7 +9,8 @@ from msgspec import Struct
 from mqd.mail import address, nesting, table
 from mqd.mail.seen import Seen
 from mqd.mail.table import Rows
-from mqd.model import Invalid, Mailbox, Piece, RecipientFile
+from mqd.model.errors import Invalid
+from mqd.model.records import Mailbox, Piece, RecipientFile
 
 Batch = list[Any] | Rows
 
@@ -29,7 +30,7 @@ class Rejected(Struct, omit_defaults=True):
     field: str | None = None  # unless it is `recipient`
 
 
-class Sieve:
+class RecipientFilter:
     def __init__(self) -> None:
         self.field = "recipient"
         self.offered = 0  # in this field
@@ -46,7 +47,7 @@ class Sieve:
     def turn_to(self, field: str) -> None:
         self.field, self.offered = field, 0
 
-    def sift(self, batch: Batch) -> list[Mailbox]:
+    def filter(self, batch: Batch) -> list[Mailbox]:
         """Each entry of a list is an address, or an object with `email` and perhaps `name` and `vars`."""
         first, dropped = self.offered, self.dropped
         self.offered += len(batch)

@@ -10,7 +10,8 @@ from itertools import chain, islice, tee
 
 from mqd import text
 from mqd.mail.layout import SAMPLE, Layout, find_layout
-from mqd.model import Invalid, RecipientFile, Refusal, TooLarge, Unreadable
+from mqd.model.errors import Invalid, Refusal, TooLarge, Unreadable
+from mqd.model.records import RecipientFile
 
 _BLOCK = 64 << 10
 _LONGEST_LINE = 1 << 20

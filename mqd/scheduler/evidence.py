@@ -21,7 +21,9 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from mqd.model import DAY, HOUR, SECOND, Blame, Job, Lease, Outcome
+from mqd.model.records import Delivery, Lease
+from mqd.model.states import Blame, Outcome
+from mqd.model.times import DAY, HOUR, SECOND
 from mqd.scheduler.retests import Retests, Suspect
 from mqd.scheduler.traits import FEW, TRAITS
 from mqd.scheduler.wording import is_conclusive, wording_of
@@ -64,7 +66,7 @@ class _Refusals:
 
 
 class _Failure(NamedTuple):
-    delivery: int
+    delivery_id: int
     wording: str
     at: int
 
@@ -100,8 +102,8 @@ class Evidence:
         """Whether a mail that is leased now would show if a refusal was singled out."""
         return any(now <= at + _NEXT_MAIL_WITHIN for at in self._just_refused.values())
 
-    def has_had(self, job: Job, wording: str) -> bool:
-        return wording in self._suspects.get(job.id, ())
+    def has_had(self, delivery: Delivery, wording: str) -> bool:
+        return wording in self._suspects.get(delivery.id, ())
 
     def leased(self, lease: Lease, now: int) -> None:
         if not self._just_refused:
@@ -113,44 +115,44 @@ class Evidence:
         ]
         self._just_refused.clear()
         if wordings:
-            _put(self._next_mails, lease.job.id, wordings, _MOST_WORDINGS)
+            _put(self._next_mails, lease.delivery.id, wordings, _MOST_WORDINGS)
 
-    def passed(self, job: Job, leased_at: int, now: int) -> None:
+    def passed(self, delivery: Delivery, leased_at: int, now: int) -> None:
         self._passes += 1
         if leased_at > self._passed_at:
             self._passed_at = leased_at
-        if job.held_since:
+        if delivery.held_since:
             self._relented_at = now
         if self._refused_in_a_row:
             self._refused_in_a_row.clear()
-        if job.id in self._suspects:
-            self.retests.forget(job.id)
-            for text in self._suspects.pop(job.id):
+        if delivery.id in self._suspects:
+            self.retests.forget(delivery.id)
+            for text in self._suspects.pop(delivery.id):
                 self._give_to_relay(text, now)
-        for text in self._next_mails.pop(job.id, ()):
+        for text in self._next_mails.pop(delivery.id, ()):
             wording = self._wording(text)
             wording.singled_out, wording.singled_out_at = wording.singled_out + 1, now
             if wording.singled_out >= _SINGLED_OUT_TIMES:
                 self.retests.cancel(text)
 
     def refused(
-        self, lease: Lease, job: Job, outcome: Outcome, now: int, wait: int, is_separate: bool
+        self, lease: Lease, delivery: Delivery, outcome: Outcome, now: int, wait: int, is_separate: bool
     ) -> Ruling:
         """`wait` is the shortest wait of a held mail. Only a separate refusal can lengthen a run."""
-        self._next_mails.pop(job.id, None)
-        was_retest = self.retests.is_under_way(job.id)
-        self.retests.forget(job.id)
+        self._next_mails.pop(delivery.id, None)
+        was_retest = self.retests.is_under_way(delivery.id)
+        self.retests.forget(delivery.id)
         traits = TRAITS[outcome.blame]
         if is_conclusive(outcome):
             return Ruling(outcome, is_own=True)
         if len(self._refused_in_a_row) < FEW:
-            self._refused_in_a_row.add(job.id)
+            self._refused_in_a_row.add(delivery.id)
         if not (traits.charged or traits.doubtful):
-            return Ruling(outcome, is_overdue=self._is_overdue(job, outcome, now))
+            return Ruling(outcome, is_overdue=self._is_overdue(delivery, outcome, now))
 
-        text = wording_of(outcome.reply, job.address)
-        wording, is_first = self._wording(text), not self.has_had(job, text)
-        refusals = self._count(job.id, text, now, wait)
+        text = wording_of(outcome.reply, delivery.address)
+        wording, is_first = self._wording(text), not self.has_had(delivery, text)
+        refusals = self._count(delivery.id, text, now, wait)
         refusals.retests += was_retest
         is_in_run = self._lengthen_run(text, wording, is_first and is_separate, now)
         is_relays = now < wording.relays_until
@@ -168,26 +170,28 @@ class Evidence:
             refusals.was_held = True
             outcome = Outcome(Blame.UNCLEAR, outcome.reply, outcome.permanent) if traits.charged else outcome
         if not (is_proved or is_relays):
-            suspect = Suspect(job.id, lease.message.shared_flow, lease.author, text)
+            suspect = Suspect(delivery.id, lease.message.shared_flow, lease.author, text)
             self.retests.offer(suspect, refusals.retests, (lease.ended_at or now) - lease.since)
         is_singled_out = not (is_first or is_relays) and wording.singled_out > 0
-        return Ruling(outcome, is_own, self._is_overdue(job, outcome, now), is_first, is_singled_out, text)
+        return Ruling(
+            outcome, is_own, self._is_overdue(delivery, outcome, now), is_first, is_singled_out, text
+        )
 
-    def failed(self, job: Job, ruling: Ruling, now: int) -> None:
+    def failed(self, delivery: Delivery, ruling: Ruling, now: int) -> None:
         """The mail has left the queue. If an operator retries it and it passes, that proves nothing."""
-        self._suspects.pop(job.id, None)
-        self.retests.forget(job.id)
+        self._suspects.pop(delivery.id, None)
+        self.retests.forget(delivery.id)
         if ruling.wording:
-            self._failures.append(_Failure(job.id, ruling.wording, now))
+            self._failures.append(_Failure(delivery.id, ruling.wording, now))
 
     def _wording(self, text: str) -> _Wording:
         wording = self._wordings.get(text) or _Wording()
         _put(self._wordings, text, wording, _MOST_WORDINGS)
         return wording
 
-    def _count(self, delivery: int, text: str, now: int, wait: int) -> _Refusals:
-        by_wording = self._suspects.get(delivery, {})
-        _put(self._suspects, delivery, by_wording, _MOST_SUSPECTS)
+    def _count(self, delivery_id: int, text: str, now: int, wait: int) -> _Refusals:
+        by_wording = self._suspects.get(delivery_id, {})
+        _put(self._suspects, delivery_id, by_wording, _MOST_SUSPECTS)
         refusals = by_wording.get(text) or _Refusals(now, now)
         _put(by_wording, text, refusals, _MOST_WORDINGS_OF_A_MAIL)
         if now >= refusals.counted_at + wait:
@@ -216,12 +220,12 @@ class Evidence:
     def _requeue(self, text: str, since: int, now: int) -> None:
         for failure in [each for each in self._failures if each.wording == text and each.at >= since]:
             self._failures.remove(failure)
-            self._count(failure.delivery, text, now, DAY).was_held = True
-            self.to_requeue.append(failure.delivery)
+            self._count(failure.delivery_id, text, now, DAY).was_held = True
+            self.to_requeue.append(failure.delivery_id)
 
-    def _is_overdue(self, job: Job, outcome: Outcome, now: int) -> bool:
+    def _is_overdue(self, delivery: Delivery, outcome: Outcome, now: int) -> bool:
         """With too little other mail to compare, only time can tell a bad mail from a limit."""
-        held_since, others_pass = job.held_since or now, self._passed_at > now - DAY
+        held_since, others_pass = delivery.held_since or now, self._passed_at > now - DAY
         is_doubtful = TRAITS[outcome.blame].doubtful
         if now - held_since >= MONTHLY_LIMIT:
             return is_doubtful or others_pass

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from mqd.model import DAY
+from mqd.model.times import DAY
 from mqd.scheduler.limits import Limiter, Window
 
 _FURTHEST = 36_500 * DAY

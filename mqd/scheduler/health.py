@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
-from mqd.config import Retry
-from mqd.model import POSITION_BITS, SECOND, Blame, Job, Outcome
+from mqd.config.settings import Retry
+from mqd.model.ids import POSITION_BITS
+from mqd.model.records import Delivery
+from mqd.model.states import Blame, Outcome
+from mqd.model.times import SECOND
 from mqd.scheduler.traits import FEW, TRAITS
 
 _REMEMBERED = 1000
@@ -37,7 +40,7 @@ class RelayHealth:
         self._explained_at = 0
         # Since the relay last took a mail:
         self._streak = 0
-        self._refused: set[int] = set()  # the first few jobs
+        self._refused: set[int] = set()  # the first few deliveries
         self._refused_messages: dict[int, int] = {}  # when each was last refused
 
     def connections(self, now: int) -> int:
@@ -75,16 +78,18 @@ class RelayHealth:
             self._refused_messages.clear()
             self._streak = 0
 
-    def refused(self, job: Job, outcome: Outcome, leased_at: int, now: int, singled_out: bool) -> None:
+    def refused(
+        self, delivery: Delivery, outcome: Outcome, leased_at: int, now: int, singled_out: bool
+    ) -> None:
         traits = TRAITS[outcome.blame]
         if traits.charged and not traits.pauses_after:
             return
         self.last_error = (now, outcome)
         if len(self._refused) < FEW:
-            self._refused.add(job.id)
+            self._refused.add(delivery.id)
         if len(self._refused_messages) >= _REMEMBERED:
             del self._refused_messages[next(iter(self._refused_messages))]
-        self._refused_messages[job.id >> POSITION_BITS] = now
+        self._refused_messages[delivery.id >> POSITION_BITS] = now
         if self.pause:
             # Mail that was already on its way is no probe, and must not lengthen the wait.
             if leased_at > self.pause.since:
@@ -109,16 +114,16 @@ class RelayHealth:
         moment, outcome = self.last_error or (0, None)
         return outcome if moment > max(self.passed_at, self.up_since or 0, self._explained_at) else None
 
-    def probe_order(self, job: Job) -> tuple[int, int, int, int]:
+    def probe_order(self, delivery: Delivery) -> tuple[int, int, int, int]:
         """Probe with the lowest: mail that was never refused, or longest ago."""
-        refused_at = self._refused_messages.get(job.id >> POSITION_BITS, 0)
+        refused_at = self._refused_messages.get(delivery.id >> POSITION_BITS, 0)
         # If only some mail is refused, the newest, or a list's far end, is the least like it.
         selective = self.pause and TRAITS[self.pause.outcome.blame].doubtful
         return (
             refused_at,
-            job.ready_at if job.held_since else 0,
-            job.flow & 1,
-            -job.id if selective else job.id,
+            delivery.ready_at if delivery.held_since else 0,
+            delivery.flow & 1,
+            -delivery.id if selective else delivery.id,
         )
 
     def new_mail(self) -> None:

@@ -2,8 +2,9 @@
 
 import logging
 
-from mqd.advice import advice_for, describe
-from mqd.model import SECOND, Blame
+from mqd.model.advice import advice_for, describe
+from mqd.model.states import Blame
+from mqd.model.times import SECOND
 from mqd.scheduler.health import RelayHealth
 
 log = logging.getLogger(__name__)

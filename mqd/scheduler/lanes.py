@@ -1,49 +1,50 @@
-"""Which job goes next: the lanes in the order asked for, and within a lane, each ready flow in turn."""
+"""Which entry goes next: the lanes in the order asked for, and within a lane, each ready flow in turn."""
 
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from typing import Generic
 
-from mqd.model import POSITION_BITS, Flows, Job, main_flow
-from mqd.scheduler.flow import REFILL, Flow, J, Position
-from mqd.scheduler.turns import Line, Share
+from mqd.model.ids import POSITION_BITS, Flows, main_flow
+from mqd.model.records import Delivery
+from mqd.scheduler.flow import REFILL, E, Flow, Position
+from mqd.scheduler.turns import KeyQueue, RouteQueue
 
-# Jobs held for all the lists of one share. Past it, lists queue for a window.
+# Entries held for all the lists of one share. Past it, lists queue for a window.
 LIST_BUDGET = 8 * REFILL
 
 
-class Scheduler(Generic[J]):
-    def __init__(self, entry: Line) -> None:
-        self.leased: dict[int, J] = {}
-        self.entry = entry  # where a flow stands until it is given a line
-        self.hungry = 0  # flows waiting for `refills` to name them
-        self._flows: dict[int, Flow[J]] = {}
-        self._sidings: dict[int, set[int]] = {}  # by main flow
+class Scheduler(Generic[E]):
+    def __init__(self, unsorted: RouteQueue) -> None:
+        self.leased: dict[int, E] = {}
+        self.unsorted = unsorted  # where a flow stands until it is given a line
+        self.needs_refill = 0  # flows waiting for `refills` to name them
+        self._flows: dict[int, Flow[E]] = {}
+        self._route_flows: dict[int, set[int]] = {}  # by main flow
         self._sleepers: list[tuple[int, int]] = []  # a heap of (ready time, flow id)
-        self._hungry_shared: list[Flow[J]] = []
-        self._hungry_shares: dict[Share, None] = {}
+        self._shared_to_refill: list[Flow[E]] = []
+        self._keys_to_refill: dict[KeyQueue, None] = {}
 
-    def offer(self, job: J, key: int, *, new: bool = False) -> bool:
-        """Take in a job that was just committed or given back. Says whether it entered the window."""
-        flow = self._flows.get(job.flow) or self._add_flow(job.flow, key)
-        if not flow.admit(job):
+    def offer(self, entry: E, key: int, *, new: bool = False) -> bool:
+        """Take in an entry that was just committed or given back. Says whether it entered the window."""
+        flow = self._flows.get(entry.flow) or self._add_flow(entry.flow, key)
+        if not flow.admit(entry):
             if new:
-                flow.newest = job
+                flow.newest = entry
             return False
         if not flow.awake:
-            flow.share.wake(flow)
+            flow.key_queue.wake(flow)
         return True
 
     def reload(self, flow_id: int, key: int) -> None:
-        """Read a flow and its sidings afresh: the journal holds jobs, or changes, that were not offered."""
-        for each in (flow_id, *self._sidings.get(flow_id, ())):
+        """Read a flow and its sidings afresh: the journal holds entries, or changes, that were not offered."""
+        for each in (flow_id, *self._route_flows.get(flow_id, ())):
             flow = self._flows.get(each) or self._add_flow(each, key)
             flow.passed_over = False
             flow.shrink(0)
-            self._check_hunger(flow)
+            self._check_refill(flow)
 
-    def peek(self, now: int, lines: Sequence[Line], lanes: Sequence[int]) -> J | None:
+    def peek(self, now: int, queues: Sequence[RouteQueue], lanes: Sequence[int]) -> E | None:
         sleepers = self._sleepers
         while sleepers and sleepers[0][0] <= now:
             moment, flow_id = heappop(sleepers)
@@ -51,195 +52,197 @@ class Scheduler(Generic[J]):
                 flow.wake_at = None
                 self._wake(flow)
         for lane in lanes:
-            for line in lines:
-                if (turns := line.turns[lane]) and (job := self._front(turns, now)):
-                    return job
+            for queue in queues:
+                if (turns := queue.turns[lane]) and (entry := self._front(turns, now)):
+                    return entry
         return None
 
-    def take(self, job: J, now: int) -> None:
-        """Lease a job that `peek` or `candidates` just gave."""
-        flow = self._flows[job.flow]
+    def take(self, entry: E, now: int) -> None:
+        """Lease an entry that `peek` or `candidates` just gave."""
+        flow = self._flows[entry.flow]
         heap = flow.heap
-        if heap and heap[0] is job:
+        if heap and heap[0] is entry:
             heappop(heap)
-        elif job is flow.newest:
+        elif entry is flow.newest:
             flow.newest = None
         else:
-            heap.remove(job)
+            heap.remove(entry)
             heapify(heap)
-        self.leased[job.id] = job
-        flow.share.flows.rotate(-1)
-        flow.share.turns.rotate(-1)
+        self.leased[entry.id] = entry
+        flow.key_queue.flows.rotate(-1)
+        flow.key_queue.turns.rotate(-1)
         if flow.hold:
             flow.held_until = now + flow.hold
         if flow.horizon is not None:
-            self._check_hunger(flow)
+            self._check_refill(flow)
 
-    def take_company(self: "Scheduler[Job]", job: Job, most: int, same_domain: bool) -> list[Job]:
-        """Lease the jobs that can share a transaction with one just taken: its message's next in line."""
-        flow = self._flows[job.flow]
-        company: list[Job] = []
-        while len(company) < most and flow.heap and _go_together(job, flow.heap[0], same_domain):
+    def take_company(
+        self: "Scheduler[Delivery]", entry: Delivery, most: int, same_domain: bool
+    ) -> list[Delivery]:
+        """Lease the entries that can share a transaction with one just taken: its message's next in line."""
+        flow = self._flows[entry.flow]
+        company: list[Delivery] = []
+        while len(company) < most and flow.heap and _go_together(entry, flow.heap[0], same_domain):
             company.append(other := heappop(flow.heap))
             self.leased[other.id] = other
-        self._check_hunger(flow)
+        self._check_refill(flow)
         return company
 
-    def take_out(self, jobs: Sequence[J]) -> None:
-        """Lease jobs that were read from the journal, wherever they stand."""
-        self.leased.update((job.id, job) for job in jobs)
-        for flow_id in {job.flow for job in jobs} & self._flows.keys():
+    def take_out(self, entries: Sequence[E]) -> None:
+        """Lease entries that were read from the journal, wherever they stand."""
+        self.leased.update((entry.id, entry) for entry in entries)
+        for flow_id in {entry.flow for entry in entries} & self._flows.keys():
             flow = self._flows[flow_id]
-            flow.heap = [job for job in flow.heap if job.id not in self.leased]
+            flow.heap = [entry for entry in flow.heap if entry.id not in self.leased]
             heapify(flow.heap)
-            self._check_hunger(flow)
+            self._check_refill(flow)
 
-    def open(self, flow_id: int, refill: int) -> Flow[J]:
+    def open(self, flow_id: int, refill: int) -> Flow[E]:
         """A flow that is asked for by name, and takes no turns. It lasts until `close`."""
-        flow = self._flows[flow_id] = Flow(flow_id, Line().share(0, 0), refill)
+        flow = self._flows[flow_id] = Flow(flow_id, RouteQueue().key_queue(0, 0), refill)
         return flow
 
-    def close(self, flow: Flow[J]) -> None:
+    def close(self, flow: Flow[E]) -> None:
         flow.shrink(0)
         flow.horizon = None
         self._drop_flow(flow.id)
 
-    def pass_over(self, job: J, now: int) -> None:
-        """Forget a job that `peek` just gave, until its flow is reloaded."""
-        self.take(job, now)
-        del self.leased[job.id]
-        self._flows[job.flow].passed_over = True
+    def pass_over(self, entry: E, now: int) -> None:
+        """Forget an entry that `peek` just gave, until its flow is reloaded."""
+        self.take(entry, now)
+        del self.leased[entry.id]
+        self._flows[entry.flow].passed_over = True
 
     def passed_over(self) -> Flows:
-        return {flow.id: flow.share.key for flow in self._flows.values() if flow.passed_over}
+        return {flow.id: flow.key_queue.key for flow in self._flows.values() if flow.passed_over}
 
-    def candidates(self, now: int, lines: Collection[Line], lanes: Collection[int]) -> Iterator[J]:
-        """Every job in memory that could go now."""
+    def candidates(self, now: int, queues: Collection[RouteQueue], lanes: Collection[int]) -> Iterator[E]:
+        """Every entry in memory that could go now."""
         for flow in self._flows.values():
-            if flow.held_until <= now and flow.share.line in lines and flow.id & 1 in lanes:
-                yield from (job for job in flow.heap if job.ready_at <= now)
+            if flow.held_until <= now and flow.key_queue.queue in queues and flow.id & 1 in lanes:
+                yield from (entry for entry in flow.heap if entry.ready_at <= now)
                 if flow.newest:
                     yield flow.newest
 
-    def find(self, flow_id: int, job_id: int) -> J | None:
-        """A job that waits in memory, whether or not it is ready. It can be given to `take`."""
+    def find(self, flow_id: int, entry_id: int) -> E | None:
+        """An entry that waits in memory, whether or not it is ready. It can be given to `take`."""
         flow = self._flows.get(flow_id)
-        return next((job for job in flow.heap if job.id == job_id), None) if flow else None
+        return next((entry for entry in flow.heap if entry.id == entry_id), None) if flow else None
 
-    def upcoming(self, job: J, count: int) -> list[J]:
-        """The next jobs of this one's flow."""
-        return sorted(self._flows[job.flow].heap)[:count]
+    def upcoming(self, entry: E, count: int) -> list[E]:
+        """The next entries of this one's flow."""
+        return sorted(self._flows[entry.flow].heap)[:count]
 
     def next_ready_at(self) -> int | None:
         """When `peek`, having given nothing, may give something."""
         return self._sleepers[0][0] if self._sleepers else None
 
     def lists(self) -> set[int]:
-        """The messages whose own flows have jobs."""
+        """The messages whose own flows have entries."""
         return {main_flow(flow) >> 1 for flow in self._flows if flow > 0}
 
     def shared_flows(self) -> list[int]:
         """The flows of small messages and of retries."""
         return [flow for flow in self._flows if flow < 0]
 
-    def oldest_ready(self, now: int) -> dict[tuple[Line, int], int]:
-        """For each line and lane with a job that could go now, since when the first has been ready."""
-        found: dict[tuple[Line, int], int] = {}
+    def oldest_ready(self, now: int) -> dict[tuple[RouteQueue, int], int]:
+        """For each line and lane with an entry that could go now, since when the first has been ready."""
+        found: dict[tuple[RouteQueue, int], int] = {}
         for flow in self._flows.values():
             if flow.heap and not flow.hold and (ready_at := flow.heap[0].ready_at) <= now:
-                place = flow.share.line, flow.id & 1
+                place = flow.key_queue.queue, flow.id & 1
                 found[place] = min(ready_at, found.get(place, now))
         return found
 
-    def line_of(self, job: J) -> Line:
-        return self._flows[job.flow].share.line
+    def queue_of(self, entry: E) -> RouteQueue:
+        return self._flows[entry.flow].key_queue.queue
 
-    def assign(self, flow_id: int, line: Line) -> None:
-        """Move a flow to the line that all its jobs belong in."""
+    def assign(self, flow_id: int, queue: RouteQueue) -> None:
+        """Move a flow to the line that all its entries belong in."""
         flow = self._flows[flow_id]
-        old, new = flow.share, line.share(flow.share.key, flow_id & 1)
-        flow.share = new
-        if flow.hungry and flow in old.hungry_lists:
-            old.hungry_lists.remove(flow)
-            new.hungry_lists.append(flow)
-            self._hungry_shares[new] = None
-        if flow_id > 0 and flow.heap and new.list_jobs >= LIST_BUDGET:
+        old, new = flow.key_queue, queue.key_queue(flow.key_queue.key, flow_id & 1)
+        flow.key_queue = new
+        if flow.needs_refill and flow in old.lists_to_refill:
+            old.lists_to_refill.remove(flow)
+            new.lists_to_refill.append(flow)
+            self._keys_to_refill[new] = None
+        if flow_id > 0 and flow.heap and new.list_entries >= LIST_BUDGET:
             flow.shrink(0)
-            self._check_hunger(flow)
+            self._check_refill(flow)
         if flow.awake:
             old.flows.remove(flow)
             new.wake(flow)
 
-    def regroup(self, entry: Line) -> None:
+    def regroup(self, unsorted: RouteQueue) -> None:
         """The routes have changed, so every flow must be sorted again."""
-        self.entry = entry
+        self.unsorted = unsorted
         for flow_id in list(self._flows):
-            self.assign(flow_id, entry)
+            self.assign(flow_id, unsorted)
 
     def rest(self, flow_id: int, until: int) -> None:
         if flow := self._flows.get(flow_id):
             flow.held_until = max(flow.held_until, until)
 
     def hold(self, flow_id: int, now: int, interval: int) -> None:
-        """Let a flow give only one job each `interval`."""
+        """Let a flow give only one entry each `interval`."""
         if flow := self._flows.get(flow_id):
             flow.hold, flow.held_until = interval, now + interval
 
     def lift_hold(self, flow_id: int) -> None:
-        for each in (flow_id, *self._sidings[flow_id]) if flow_id in self._sidings else (flow_id,):
+        for each in (flow_id, *self._route_flows[flow_id]) if flow_id in self._route_flows else (flow_id,):
             if (flow := self._flows.get(each)) and flow.hold:
                 flow.hold = flow.held_until = 0
                 self._wake(flow)
 
-    def refills(self) -> Iterator[tuple[Flow[J], int]]:
-        """The flows to read from the journal now, and how many jobs of each."""
-        while self._hungry_shared:
-            self.hungry -= 1
-            flow = self._hungry_shared.pop()
+    def refills(self) -> Iterator[tuple[Flow[E], int]]:
+        """The flows to read from the journal now, and how many entries of each."""
+        while self._shared_to_refill:
+            self.needs_refill -= 1
+            flow = self._shared_to_refill.pop()
             yield flow, flow.refill
-        for share in list(self._hungry_shares):
-            # One at a time: the jobs on their way are not in any heap yet.
-            if share.hungry_lists and share.list_jobs < LIST_BUDGET:
-                self.hungry -= 1
-                yield share.hungry_lists.popleft(), REFILL
-            if not share.hungry_lists:
-                del self._hungry_shares[share]
+        for key_queue in list(self._keys_to_refill):
+            # One at a time: the entries on their way are not in any heap yet.
+            if key_queue.lists_to_refill and key_queue.list_entries < LIST_BUDGET:
+                self.needs_refill -= 1
+                yield key_queue.lists_to_refill.popleft(), REFILL
+            if not key_queue.lists_to_refill:
+                del self._keys_to_refill[key_queue]
 
-    def refilled(self, flow: Flow[J], version: int, jobs: list[J], horizon: Position | None) -> None:
-        flow.hungry = False
+    def refilled(self, flow: Flow[E], version: int, entries: list[E], horizon: Position | None) -> None:
+        flow.needs_refill = False
         if version == flow.version:
-            flow.extend([job for job in jobs if job.id not in self.leased], horizon)
+            flow.extend([entry for entry in entries if entry.id not in self.leased], horizon)
             self._wake(flow)
-        self._check_hunger(flow)
+        self._check_refill(flow)
 
-    def _add_flow(self, flow_id: int, key: int) -> Flow[J]:
-        flow = self._flows[flow_id] = Flow(flow_id, self.entry.share(key, flow_id & 1), REFILL)
+    def _add_flow(self, flow_id: int, key: int) -> Flow[E]:
+        flow = self._flows[flow_id] = Flow(flow_id, self.unsorted.key_queue(key, flow_id & 1), REFILL)
         if (main := main_flow(flow_id)) != flow_id:
-            self._sidings.setdefault(main, set()).add(flow_id)
+            self._route_flows.setdefault(main, set()).add(flow_id)
         return flow
 
     def _drop_flow(self, flow_id: int) -> None:
         del self._flows[flow_id]
-        if sidings := self._sidings.get(main := main_flow(flow_id)):
-            sidings.discard(flow_id)
-            if not sidings:
-                del self._sidings[main]
+        if route_flows := self._route_flows.get(main := main_flow(flow_id)):
+            route_flows.discard(flow_id)
+            if not route_flows:
+                del self._route_flows[main]
 
-    def _wake(self, flow: Flow[J]) -> None:
+    def _wake(self, flow: Flow[E]) -> None:
         if not flow.awake:
-            flow.share.wake(flow)
+            flow.key_queue.wake(flow)
 
-    def _front(self, turns: deque[Share], now: int) -> J | None:
+    def _front(self, turns: deque[KeyQueue], now: int) -> E | None:
         while turns:
             flows = turns[0].flows
             while flows:
-                flow: Flow[J] = flows[0]
+                flow: Flow[E] = flows[0]
                 if flow.heap:
-                    job = flow.heap[0]
-                    if job.ready_at <= now and flow.held_until <= now:
+                    entry = flow.heap[0]
+                    if entry.ready_at <= now and flow.held_until <= now:
                         # A list sorted by domain has its refusals in runs, so a held one tries its far end.
-                        return max(flow.heap) if flow.hold else job
-                    moment = max(job.ready_at, flow.held_until)
+                        return max(flow.heap) if flow.hold else entry
+                    moment = max(entry.ready_at, flow.held_until)
                     if flow.wake_at is None or moment < flow.wake_at:
                         flow.wake_at = moment
                         heappush(self._sleepers, (moment, flow.id))
@@ -250,26 +253,26 @@ class Scheduler(Generic[J]):
             turns.popleft().awake = False
         return None
 
-    def _check_hunger(self, flow: Flow[J]) -> None:
-        if flow.hungry or flow.horizon is None or len(flow.heap) >= flow.refill // 2:
+    def _check_refill(self, flow: Flow[E]) -> None:
+        if flow.needs_refill or flow.horizon is None or len(flow.heap) >= flow.refill // 2:
             return
-        flow.hungry = True
-        self.hungry += 1
+        flow.needs_refill = True
+        self.needs_refill += 1
         if flow.id > 0:
-            flow.share.hungry_lists.append(flow)
-            self._hungry_shares[flow.share] = None
+            flow.key_queue.lists_to_refill.append(flow)
+            self._keys_to_refill[flow.key_queue] = None
         else:
-            self._hungry_shared.append(flow)
+            self._shared_to_refill.append(flow)
 
 
-def _go_together(job: Job, other: Job, same_domain: bool) -> bool:
+def _go_together(entry: Delivery, other: Delivery, same_domain: bool) -> bool:
     """Whether two recipients can share a transaction."""
     # A mail that was refused for no clear cause goes alone, to show whose refusal that was.
     return (
-        other.id >> POSITION_BITS == job.id >> POSITION_BITS
-        and other.ready_at <= job.ready_at
-        and job.held_since is None
+        other.id >> POSITION_BITS == entry.id >> POSITION_BITS
+        and other.ready_at <= entry.ready_at
+        and entry.held_since is None
         and other.held_since is None
-        and other.address.isascii() == job.address.isascii()
-        and (not same_domain or other.address.rpartition("@")[2] == job.address.rpartition("@")[2])
+        and other.address.isascii() == entry.address.isascii()
+        and (not same_domain or other.address.rpartition("@")[2] == entry.address.rpartition("@")[2])
     )

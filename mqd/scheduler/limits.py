@@ -9,8 +9,9 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from mqd.model import HOUR, Lane
-from mqd.units import RateLimit
+from mqd.config.units import RateLimit
+from mqd.model.states import Lane
+from mqd.model.times import HOUR
 
 Usage = tuple[int, int, int]  # a window's span, a moment, and the recipients counted at it
 

@@ -3,7 +3,8 @@
 from collections import Counter, deque
 from typing import NamedTuple
 
-from mqd.model import MINUTE, Outcome
+from mqd.model.states import Outcome
+from mqd.model.times import MINUTE
 from mqd.scheduler.traits import FEW
 from mqd.scheduler.wording import wording_of
 
@@ -22,8 +23,8 @@ class RecentAttempts:
     def __init__(self) -> None:
         self._attempts: deque[tuple[int, Outcome | None, int]] = deque(maxlen=_KEPT)
 
-    def add(self, delivery: int, refusal: Outcome | None, now: int) -> None:
-        self._attempts.append((delivery, refusal, now))
+    def add(self, delivery_id: int, refusal: Outcome | None, now: int) -> None:
+        self._attempts.append((delivery_id, refusal, now))
 
     @property
     def mostly_pass(self) -> bool:
@@ -48,8 +49,8 @@ class RecentAttempts:
     def _latest(self, since: int) -> list[tuple[Outcome | None, int]]:
         """Each mail's last attempt, the oldest first. A mail that passed in the end counts as passed."""
         latest: dict[int, tuple[Outcome | None, int]] = {}
-        for delivery, refusal, at in self._attempts:
+        for delivery_id, refusal, at in self._attempts:
             if at >= since:
-                latest.pop(delivery, None)
-                latest[delivery] = refusal, at
+                latest.pop(delivery_id, None)
+                latest[delivery_id] = refusal, at
         return list(latest.values())

@@ -10,7 +10,7 @@ A retest delays other mail, so retests are few and short, and they stop once a w
 
 from typing import NamedTuple
 
-from mqd.model import MINUTE, SECOND
+from mqd.model.times import MINUTE, SECOND
 
 _LONGEST_WAIT = SECOND // 2  # of other mail, for one retest
 _MOST_IN_A_MINUTE = 30
@@ -21,7 +21,7 @@ _MOST_WANTED = 100
 class Suspect(NamedTuple):
     """A held mail whose refusal is not understood yet."""
 
-    delivery: int
+    delivery_id: int
     flow: int
     sender: str
     wording: str
@@ -48,15 +48,15 @@ class Retests:
             self._left -= 1
             self.current, self.deadline = suspect, now + _LONGEST_WAIT
 
-    def is_under_way(self, delivery: int) -> bool:
-        return self.current is not None and self.current.delivery == delivery
+    def is_under_way(self, delivery_id: int) -> bool:
+        return self.current is not None and self.current.delivery_id == delivery_id
 
     def cancel(self, wording: str) -> None:
         self.wanted.pop(wording, None)
         if self.current and self.current.wording == wording:
             self.current = None
 
-    def forget(self, delivery: int) -> None:
+    def forget(self, delivery_id: int) -> None:
         """The mail has had an answer, or cannot be retested."""
-        for suspect in [each for each in self.wanted.values() if each.delivery == delivery]:
+        for suspect in [each for each in self.wanted.values() if each.delivery_id == delivery_id]:
             self.cancel(suspect.wording)

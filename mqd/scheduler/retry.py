@@ -1,4 +1,4 @@
-"""What becomes of a job that the relay did not take.
+"""What becomes of a delivery that the relay did not take.
 
 A refusal that is the mail's own fault is *charged*: it spends an attempt. Any other refusal *holds* the mail,
 which costs nothing. `mqd.scheduler.evidence` decides whose fault it is.
@@ -7,8 +7,10 @@ which costs nothing. `mqd.scheduler.evidence` decides whose fault it is.
 import random
 from dataclasses import dataclass, field
 
-from mqd.config import Retry
-from mqd.model import SECOND, Blame, Job, Message, State
+from mqd.config.settings import Retry
+from mqd.model.records import Delivery, Message
+from mqd.model.states import Blame, State
+from mqd.model.times import SECOND
 from mqd.scheduler.evidence import Ruling
 from mqd.scheduler.health import RelayHealth
 from mqd.scheduler.traits import FEW, TRAITS
@@ -44,57 +46,59 @@ class Judge:
     def shortest_hold(self) -> int:
         return min(self.policy.probe, 5 * SECOND)
 
-    def rule(self, job: Job, message: Message, ruling: Ruling, relay: RelayHealth, now: int) -> Verdict:
-        """Update `job` for its next attempt."""
+    def rule(
+        self, delivery: Delivery, message: Message, ruling: Ruling, relay: RelayHealth, now: int
+    ) -> Verdict:
+        """Update `delivery` for its next attempt."""
         outcome, singled_out, list_hold = ruling.outcome, ruling.is_singled_out, 0
         traits, wait = TRAITS[outcome.blame], not relay.pause
         if traits.charged:
-            job.doubted_at = None
-            return Verdict(self._charge(job, now, outcome.permanent), True)
+            delivery.doubted_at = None
+            return Verdict(self._charge(delivery, now, outcome.permanent), True)
         if not traits.doubtful:
             # The relay's pause sets the pace, so the mail only goes to the back, unless it keeps causing one.
-            wait &= job.held_since is not None and relay.passed_at > job.held_since
-        elif streak := self._note(job, message, ruling, now):
-            job.doubted_at = None  # a refusal of the whole list says nothing about this recipient
+            wait &= delivery.held_since is not None and relay.passed_at > delivery.held_since
+        elif streak := self._note(delivery, message, ruling, now):
+            delivery.doubted_at = None  # a refusal of the whole list says nothing about this recipient
             if not relay.pause and relay.passed_at > streak.since:
                 streak.held = singled_out = True
                 list_hold = self._hold_delay(now - streak.since)
         elif ruling.is_own:
             # A denial is seldom about one mail, so it gets all its attempts.
             final = outcome.permanent and outcome.blame is not Blame.DENIED
-            return Verdict(self._charge(job, now, final), True, True)
+            return Verdict(self._charge(delivery, now, final), True, True)
         elif not relay.pause:
-            job.doubted_at = now
+            delivery.doubted_at = now
         if ruling.is_overdue and outcome.blame is not Blame.SHORTAGE:
-            held_since = job.held_since
-            state = self._charge(job, now, permanent=False)
-            job.held_since = held_since
+            held_since = delivery.held_since
+            state = self._charge(delivery, now, permanent=False)
+            delivery.held_since = held_since
             return Verdict(state, True, singled_out, list_hold)
-        return Verdict(self.hold(job, now, wait), False, singled_out, list_hold)
+        return Verdict(self.hold(delivery, now, wait), False, singled_out, list_hold)
 
-    def _charge(self, job: Job, now: int, permanent: bool) -> State:
-        job.tries += 1
-        job.held_since = None
-        if permanent or job.tries >= self.policy.max_attempts:
+    def _charge(self, delivery: Delivery, now: int, permanent: bool) -> State:
+        delivery.tries += 1
+        delivery.held_since = None
+        if permanent or delivery.tries >= self.policy.max_attempts:
             return State.FAILED
-        if job.waited >= self.policy.max_age:
+        if delivery.waited >= self.policy.max_age:
             return State.EXPIRED
         delays = self.policy.delays
-        delay: int = delays[min(job.tries, len(delays)) - 1]
-        delay = min(delay + random.randint(0, delay // 10), self.policy.max_age - job.waited)
-        job.waited += delay
-        job.ready_at = now + delay
+        delay: int = delays[min(delivery.tries, len(delays)) - 1]
+        delay = min(delay + random.randint(0, delay // 10), self.policy.max_age - delivery.waited)
+        delivery.waited += delay
+        delivery.ready_at = now + delay
         return State.QUEUED
 
-    def hold(self, job: Job, now: int, wait: bool) -> State:
-        job.held_since = job.held_since or now
-        job.ready_at = now + (self._hold_delay(now - job.held_since) if wait else 0)
+    def hold(self, delivery: Delivery, now: int, wait: bool) -> State:
+        delivery.held_since = delivery.held_since or now
+        delivery.ready_at = now + (self._hold_delay(now - delivery.held_since) if wait else 0)
         return State.QUEUED
 
     def _hold_delay(self, held_for: int) -> int:
         return min(max(held_for, self.shortest_hold), 20 * self.policy.probe)
 
-    def _note(self, job: Job, message: Message, ruling: Ruling, now: int) -> Streak | None:
+    def _note(self, delivery: Delivery, message: Message, ruling: Ruling, now: int) -> Streak | None:
         """Count a doubtful refusal against its message. Returns the streak if that is long."""
         if message.accepted < FEW:
             return None
@@ -106,5 +110,5 @@ class Judge:
         streak.reply = ruling.outcome.reply
         # Later refusals do not count: a list's scattered bad addresses all come round again together.
         if ruling.is_first and len(streak.refused) < FEW:
-            streak.refused.add(job.id)
+            streak.refused.add(delivery.id)
         return streak if len(streak.refused) >= FEW else None

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from mqd.model import SECOND, SIDINGS, Lane
-from mqd.scheduler.turns import Line
+from mqd.model.ids import ROUTE_NUMBERS
+from mqd.model.states import Lane
+from mqd.model.times import SECOND
+from mqd.scheduler.turns import RouteQueue
 
 # A relay that leaves its turn unused for this long is passed over until it takes mail again.
 PATIENCE = SECOND
@@ -25,11 +27,11 @@ class Rule(NamedTuple):
 
 
 class Route:
-    def __init__(self, first: Sequence[Rule], backups: Sequence[Rule], siding: int) -> None:
+    def __init__(self, first: Sequence[Rule], backups: Sequence[Rule], number: int) -> None:
         self.first = [relay.name for relay in first]
         self.backups = [relay.name for relay in backups]
-        self.siding = siding
-        self.line = Line()
+        self.number = number
+        self.queue = RouteQueue()
         self.example = ""  # of the mail that takes it
         weighted = len(first) > 1 and any(relay.weight for relay in first)
         self.weights = {relay.name: relay.weight or 1 for relay in first} if weighted else {}
@@ -63,12 +65,12 @@ class Router:
         self.sorts = any(map(_specificity, relays))
         self.routes: list[Route] = []
         self._relays = relays
-        # Sidings are named after the rules, so that under other rules their jobs are sorted again.
+        # Sidings are named after the rules, so that under other rules their deliveries are sorted again.
         rules = [(each.name, each.from_domains, each.to_domains, each.lane, each.backup) for each in relays]
         self._rules = repr((rules, default_sender))
         self._find = lru_cache(4096)(self._work_out)
-        self.entry = Line() if self.sorts else self._work_out(0, "", "").line
-        self.entry_only = [self.entry]
+        self.unsorted = RouteQueue() if self.sorts else self._work_out(0, "", "").queue
+        self.unsorted_only = [self.unsorted]
         self.weighs = len(relays) > 1 and any(relay.weight for relay in relays)
         # A guest is a worker's relay that the daemon has no section for. Among rules, it may be a typing
         # error.
@@ -98,7 +100,7 @@ class Router:
         names = ([relay.name for relay in first], [relay.name for relay in backups])
         route = next((each for each in self.routes if (each.first, each.backups) == names), None)
         if route is None:
-            route = Route(first, backups, 1 + zlib.crc32(f"{self._rules}{names}".encode()) % SIDINGS)
+            route = Route(first, backups, 1 + zlib.crc32(f"{self._rules}{names}".encode()) % ROUTE_NUMBERS)
             route.example = (
                 f"{lane_name} mail{sender and f' from {sender}'}{recipient and f' to {recipient}'}"
             )

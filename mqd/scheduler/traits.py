@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mqd.model import Blame
+from mqd.model.states import Blame
 
 # So many unexplained refusals in a row point at what the mails share: the relay, or their list.
 FEW = 5

@@ -4,35 +4,35 @@ turns, and within a key's share, its flows do."""
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from mqd.model import Lane
+from mqd.model.states import Lane
 
 if TYPE_CHECKING:
     from mqd.scheduler.flow import Flow
 
 
-class Line:
-    __slots__ = ("_shares", "turns")
+class RouteQueue:
+    __slots__ = ("_key_queues", "turns")
 
     def __init__(self) -> None:
-        self.turns: tuple[deque[Share], ...] = tuple(deque() for _ in Lane)  # those that are awake
-        self._shares: dict[tuple[int, int], Share] = {}
+        self.turns: tuple[deque[KeyQueue], ...] = tuple(deque() for _ in Lane)  # those that are awake
+        self._key_queues: dict[tuple[int, int], KeyQueue] = {}
 
-    def share(self, key: int, lane: int) -> "Share":
-        if (key, lane) not in self._shares:
-            self._shares[key, lane] = Share(self, key, lane)
-        return self._shares[key, lane]
+    def key_queue(self, key: int, lane: int) -> "KeyQueue":
+        if (key, lane) not in self._key_queues:
+            self._key_queues[key, lane] = KeyQueue(self, key, lane)
+        return self._key_queues[key, lane]
 
 
-class Share:
-    __slots__ = ("awake", "flows", "hungry_lists", "key", "line", "turns")
+class KeyQueue:
+    __slots__ = ("awake", "flows", "key", "lists_to_refill", "queue", "turns")
 
-    def __init__(self, line: Line, key: int, lane: int) -> None:
-        self.line = line
+    def __init__(self, queue: RouteQueue, key: int, lane: int) -> None:
+        self.queue = queue
         self.key = key
-        self.turns = line.turns[lane]
+        self.turns = queue.turns[lane]
         self.awake = False
         self.flows: deque[Flow[Any]] = deque()  # those that are awake
-        self.hungry_lists: deque[Flow[Any]] = deque()
+        self.lists_to_refill: deque[Flow[Any]] = deque()
 
     def wake(self, flow: "Flow[Any]") -> None:
         flow.awake = True
@@ -42,5 +42,5 @@ class Share:
             self.turns.append(self)
 
     @property
-    def list_jobs(self) -> int:
+    def list_entries(self) -> int:
         return sum(len(flow.heap) for flow in self.flows if flow.id > 0)

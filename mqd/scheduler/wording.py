@@ -2,7 +2,7 @@
 
 import re
 
-from mqd.model import Blame, Outcome
+from mqd.model.states import Blame, Outcome
 
 _WORDS_COMPARED = 12  # ids and links come at the end of a reply
 

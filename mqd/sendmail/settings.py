@@ -1,6 +1,6 @@
 """Where the daemon is, and with which key.
 
-`mqd.config_file` checks more, but takes longer to import than all this.
+`mqd.config.config_file` checks more, but takes longer to import than all this.
 """
 
 import os

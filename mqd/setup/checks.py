@@ -5,16 +5,16 @@ from pathlib import Path
 
 import click
 
-from mqd.advice import describe
 from mqd.clock import Clock
-from mqd.config import Config
-from mqd.daemon import tls_contexts
+from mqd.config.settings import Config
+from mqd.daemon.daemon import tls_contexts
 from mqd.delivery import trial
 from mqd.delivery.transports import make_transports
-from mqd.model import Fault
-from mqd.queue.relays import make_router
-from mqd.queue.reports import check_providers
-from mqd.queue.signer import Signer
+from mqd.feedback.reports import check_providers
+from mqd.model.advice import describe
+from mqd.model.errors import Fault
+from mqd.sending.relays import make_router
+from mqd.sending.signer import Signer
 from mqd.worker.service import Worker
 
 

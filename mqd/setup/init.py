@@ -9,10 +9,12 @@ from typing import Any
 
 import click
 
-from mqd import config, config_file, text
-from mqd.config import Config
+from mqd import text
+from mqd.config import config_file
+from mqd.config import settings as config
+from mqd.config.settings import Config
 from mqd.files import write_private
-from mqd.model import Fault
+from mqd.model.errors import Fault
 from mqd.setup import checks, service, template
 
 PASSWORD_FILE = "relay.password"

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from mqd.config import Config
-from mqd.model import Fault
+from mqd.config.settings import Config
+from mqd.model.errors import Fault
 from mqd.sendmail.drop import FOLDER_MODE
 
 USER = "mqd"

@@ -7,7 +7,8 @@ from contextlib import closing
 from pathlib import Path
 
 from mqd.files import put_in_place
-from mqd.model import STORED_STATES, Fault, State
+from mqd.model.errors import Fault
+from mqd.model.states import STORED_STATES, State
 from mqd.storage import database
 
 

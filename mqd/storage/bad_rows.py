@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from mqd.model import POSITION_BITS, POSITION_MASK, Job
+from mqd.model.ids import POSITION_BITS, POSITION_MASK
+from mqd.model.records import Delivery
 from mqd.storage import writes
 
 REPLY = "mqd could not read this recipient from its journal; its log says why"
@@ -30,13 +31,13 @@ _TOKEN = re.compile(rf"{_STRING.pattern}|[\[\]{{}},]")
 
 
 class Refill(NamedTuple):
-    jobs: list[Job]
+    deliveries: list[Delivery]
     horizon: tuple[int, int] | None
     error: Exception | None = None  # that made some recipients fail
 
 
 def read_window(db: sqlite3.Connection, flow: int, after: tuple[int, int], count: int) -> Refill:
-    """Like `writes.read_window`. After an error it gives no jobs, and the caller must read again."""
+    """Like `writes.read_window`. After an error it gives no deliveries, and the caller must read again."""
     try:
         return Refill(*writes.read_window(db, flow, after, count))
     except Exception as error:
@@ -56,14 +57,14 @@ def _fail_rows(db: sqlite3.Connection, flow: int, after: tuple[int, int], count:
     query = """SELECT id FROM deliveries INDEXED BY deliveries_due
         WHERE state = 'queued' AND flow = ? AND (ready_at, id) > (?, ?) ORDER BY ready_at, id LIMIT ?"""
     found = False
-    for (delivery,) in db.execute(query, (flow, *after, count)).fetchall():
+    for (delivery_id,) in db.execute(query, (flow, *after, count)).fetchall():
         try:
-            writes.read_jobs(db, "SELECT * FROM deliveries WHERE id = :id", {"id": delivery})
+            writes.read_deliveries(db, "SELECT * FROM deliveries WHERE id = :id", {"id": delivery_id})
         except Exception as error:
             if not _is_bad_data(error):
                 raise
             found = True
-            _fail(db, delivery)
+            _fail(db, delivery_id)
     return found
 
 
@@ -85,22 +86,22 @@ def _expand_slowly(db: sqlite3.Connection, flow: int) -> bool:
     end = min(end, next_row or end, (message << POSITION_BITS) + accepted)
     entries = _entries(stored.decode(errors="replace"))
     db.execute("DELETE FROM chunks WHERE id = ?", (chunk,))
-    for delivery in range(chunk, end):
+    for delivery_id in range(chunk, end):
         entry = next(entries, "")
-        if not _expand_one(db, delivery, entry, flow):
-            _expand_one(db, delivery, json.dumps(_address_in(entry)), flow)
-            _fail(db, delivery)
+        if not _expand_one(db, delivery_id, entry, flow):
+            _expand_one(db, delivery_id, json.dumps(_address_in(entry)), flow)
+            _fail(db, delivery_id)
     return True
 
 
-def _expand_one(db: sqlite3.Connection, delivery: int, entry: str, flow: int) -> bool:
-    db.execute("INSERT INTO chunks VALUES (?, ?)", (delivery, f"[{entry.strip() or 'null'}]"))
+def _expand_one(db: sqlite3.Connection, delivery_id: int, entry: str, flow: int) -> bool:
+    db.execute("INSERT INTO chunks VALUES (?, ?)", (delivery_id, f"[{entry.strip() or 'null'}]"))
     try:
-        writes.expand_chunk(db, delivery, flow)
+        writes.expand_chunk(db, delivery_id, flow)
     except sqlite3.Error as error:
         if not _is_bad_data(error):
             raise
-        db.execute("DELETE FROM chunks WHERE id = ?", (delivery,))
+        db.execute("DELETE FROM chunks WHERE id = ?", (delivery_id,))
         return False
     return True
 
@@ -122,9 +123,9 @@ def _address_in(entry: str) -> str:
     return _LOST_ADDRESS
 
 
-def _fail(db: sqlite3.Connection, delivery: int) -> None:
+def _fail(db: sqlite3.Connection, delivery_id: int) -> None:
     db.execute(
         """UPDATE deliveries SET state = 'failed', flow = NULL, ready_at = NULL, reply = ?,
             failed_at = (SELECT wall FROM commit_time), failed_times = failed_times + 1 WHERE id = ?""",
-        (REPLY, delivery),
+        (REPLY, delivery_id),
     )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from mqd.model import Mailbox
+from mqd.model.records import Mailbox
 from mqd.storage.writes import in_slices
 
 _MOST_EXAMINED = 2000  # messages in one step

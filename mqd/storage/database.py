@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 import aiosqlite
 
-from mqd.model import Fault
+from mqd.model.errors import Fault
 from mqd.storage import schema, triggers
 
 T = TypeVar("T")

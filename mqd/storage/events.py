@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from mqd.model import POSITION_BITS
+from mqd.model.ids import POSITION_BITS
 
 STEP = 5000
 
@@ -51,7 +51,7 @@ class Span(NamedTuple):
 class MailEvent(Struct, array_like=True, gc=False):
     """What an event says of one recipient."""
 
-    delivery: int
+    delivery_id: int
     public_id: str
     token: str
     accepted: int
@@ -104,7 +104,7 @@ def subscribe(db: sqlite3.Connection, names: list[str], types: Collection[str]) 
 def add(
     db: sqlite3.Connection,
     kind: str,
-    delivery: int | None = None,
+    delivery_id: int | None = None,
     reply: str | None = None,
     detail: dict[str, Any] | None = None,
     *,
@@ -113,7 +113,7 @@ def add(
     db.execute(
         f"""INSERT INTO events (type, at, delivery, reply, detail, is_unproven)
         SELECT ?, {_NOW}, ?, ?, ?, ? WHERE ? IN wanted_events""",
-        (kind, delivery, reply, detail and json.dumps(detail), is_unproven, kind),
+        (kind, delivery_id, reply, detail and json.dumps(detail), is_unproven, kind),
     )
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mqd.files import write_private
-from mqd.model import Fault
+from mqd.model.errors import Fault
 
 # On a full disk SQLite cannot even delete. Giving up this file lets it record outcomes and clean up.
 _BALLAST = 8 << 20

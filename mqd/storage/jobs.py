@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
+from mqd.model.jobs import BURIED, DELAYED, SPANS, Job, JobState, NewJob
 from mqd.storage.writes import in_slices
-from mqd.userjob import BURIED, DELAYED, SPANS, JobState, NewJob, UserJob
 
 _PACK_SIZE = 64 << 10
 _PACK_JOBS = 32
 
-_STORED = UserJob.__struct_fields__[:-1]
+_STORED = Job.__struct_fields__[:-1]
 _COLUMNS = ", ".join(_STORED).replace("flow", "0")
 _FIXED, _COUNTED = _STORED[3 : _STORED.index("attempts")], _STORED[_STORED.index("attempts") :]
 _NEW = ("id", "ready_at", *_FIXED)
@@ -83,13 +83,13 @@ def _packs(news: list[NewJob]) -> Iterator[tuple[int, bytes]]:
         yield first.id, b"".join(payloads)
 
 
-def save(db: sqlite3.Connection, batch: list[list[UserJob]]) -> None:
+def save(db: sqlite3.Connection, batch: list[list[Job]]) -> None:
     values = [value for jobs in batch for job in jobs for value in _changing_values(job)]
     for statement in in_slices(_UPDATE, len(_CHANGING), values):
         db.execute(*statement)
 
 
-def delete(db: sqlite3.Connection, batch: list[list[UserJob]]) -> None:
+def delete(db: sqlite3.Connection, batch: list[list[Job]]) -> None:
     ids = msgspec.json.encode([job.id for jobs in batch for job in jobs]).decode()
     db.execute("DELETE FROM jobs WHERE id IN (SELECT value FROM json_each(?))", (ids,))
 
@@ -100,20 +100,20 @@ def set_pauses(db: sqlite3.Connection, batch: list[tuple[str, int | None, int | 
     db.execute("DELETE FROM pauses WHERE span = 0")
 
 
-def _select(db: sqlite3.Connection, rows: str, values: Any = ()) -> list[UserJob]:
+def _select(db: sqlite3.Connection, rows: str, values: Any = ()) -> list[Job]:
     # One JSON value, because each row fetched gives up the GIL.
     (found,) = db.execute(f"SELECT json_group_array(json_array({_COLUMNS})) FROM ({rows})", values).fetchone()
-    return sorted(UserJob(*row) for row in _decode_rows(found))
+    return sorted(Job(*row) for row in _decode_rows(found))
 
 
-def find(db: sqlite3.Connection, ids: list[int]) -> list[UserJob]:
+def find(db: sqlite3.Connection, ids: list[int]) -> list[Job]:
     rows = "SELECT * FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
     return _select(db, rows, (msgspec.json.encode(ids).decode(),))
 
 
 def following(
     db: sqlite3.Connection, tube: str, state: JobState, after: tuple[int, int], count: int
-) -> list[UserJob]:
+) -> list[Job]:
     """A tube's jobs in one state, in their order."""
     # Two ranges, because SQLite seeks on ready_at alone for a row-value comparison.
     rows = """SELECT * FROM jobs WHERE tube = :tube AND ready_at = :at AND id > :id
@@ -124,7 +124,7 @@ def following(
     return _select(db, rows, {"tube": tube, "at": at, "id": last, "end": end, "count": count})
 
 
-def due(db: sqlite3.Connection, now: int, count: int) -> list[UserJob]:
+def due(db: sqlite3.Connection, now: int, count: int) -> list[Job]:
     """Delayed jobs whose time has come."""
     if (first := next_due(db)) is None or first > now:
         return []
@@ -137,7 +137,7 @@ def next_due(db: sqlite3.Connection) -> int | None:
     return found[0][0] if found else None
 
 
-def reserved(db: sqlite3.Connection) -> list[UserJob]:
+def reserved(db: sqlite3.Connection) -> list[Job]:
     return _select(db, "SELECT * FROM jobs INDEXED BY jobs_reserved WHERE token IS NOT NULL")
 
 

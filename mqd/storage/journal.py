@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from mqd.clock import Clock
 from mqd.files import write_private
-from mqd.model import Fault
+from mqd.model.errors import Fault
 from mqd.storage import database
 from mqd.storage.database import Database
 from mqd.storage.folder import Folder

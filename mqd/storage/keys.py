@@ -2,7 +2,8 @@
 
 import sqlite3
 
-from mqd.model import Key, Lane, Scope
+from mqd.model.keys import Key, Scope
+from mqd.model.states import Lane
 
 
 def active(db: sqlite3.Connection) -> list[tuple[Key, bytes, int]]:

@@ -7,20 +7,9 @@ from contextlib import closing
 import msgspec
 from msgspec import Struct
 
-from mqd.model import (
-    PARKED,
-    POSITION_BITS,
-    POSITION_MASK,
-    STORED_STATES,
-    Content,
-    Extras,
-    Flows,
-    Halt,
-    Message,
-    State,
-    list_flow,
-    main_flow,
-)
+from mqd.model.ids import PARKED, POSITION_BITS, POSITION_MASK, Flows, list_flow, main_flow
+from mqd.model.records import Content, Extras, Message
+from mqd.model.states import STORED_STATES, State, StopFlag
 from mqd.storage.writes import Receipt
 
 MESSAGE_COLUMNS = (
@@ -37,7 +26,7 @@ class Summary(Struct):
     sender: str | None
     subject: str
     finished_at: int | None
-    halts: Halt
+    halts: StopFlag
     tags: list[str]
     counts: dict[State, int]
     content_dropped_at: int | None
@@ -48,13 +37,13 @@ class Waiting(Struct):
     sender: str | None
     subject: str
     queued: int
-    halts: Halt
+    halts: StopFlag
 
 
 def starting_point(db: sqlite3.Connection) -> tuple[int, int, Flows]:
-    """The highest message id and ready time ever given out, and the flows that have queued jobs."""
+    """The highest message id and ready time ever given out, and the flows that have queued deliveries."""
     last_message, last_ready_at = db.execute("SELECT last_message, last_ready_at FROM totals").fetchone()
-    # One index seek for each flow, however many jobs it has.
+    # One index seek for each flow, however many deliveries it has.
     with_rows = db.execute("""
         WITH RECURSIVE found (flow) AS (
             SELECT min(flow) FROM deliveries WHERE state = 'queued'
@@ -83,7 +72,7 @@ def waiting_lists(db: sqlite3.Connection, with_rows: list[int], count: int) -> l
             ORDER BY 1 LIMIT ?
         ) l CROSS JOIN messages m ON m.id = l.id CROSS JOIN contents c ON c.id = m.id WHERE m.queued"""
     rows = db.execute(query, (json.dumps(with_rows), count)).fetchall()
-    return [Waiting(Message(*row[4:]), row[0], row[1], row[2], Halt(row[3])) for row in rows]
+    return [Waiting(Message(*row[4:]), row[0], row[1], row[2], StopFlag(row[3])) for row in rows]
 
 
 def totals(db: sqlite3.Connection) -> tuple[dict[State, int], int | None]:
@@ -119,7 +108,7 @@ def summary(db: sqlite3.Connection, message: int) -> Summary | None:
         sender,
         subject,
         finished_at,
-        Halt(halts),
+        StopFlag(halts),
         json.loads(tags or "[]"),
         by_state,
         dropped_at,

@@ -5,9 +5,10 @@ import sqlite3
 from collections import Counter
 from typing import NamedTuple
 
-from mqd.model import POSITION_BITS, Job, Message
+from mqd.model.ids import POSITION_BITS
+from mqd.model.records import Delivery, Message
 from mqd.storage.reads import MESSAGE_COLUMNS
-from mqd.storage.writes import JOB_COLUMNS
+from mqd.storage.writes import DELIVERY_COLUMNS
 
 
 class Used(NamedTuple):
@@ -17,11 +18,11 @@ class Used(NamedTuple):
     recipients: int  # counted in each
 
 
-class Held(NamedTuple):
+class StoredLease(NamedTuple):
     token: str
     key: int
     relay: str
-    deliveries: list[int]
+    delivery_ids: list[int]
 
 
 def record_usage(db: sqlite3.Connection, batch: list[Used]) -> None:
@@ -68,7 +69,7 @@ def remembered(db: sqlite3.Connection) -> list[Remembered]:
     return [Remembered._make((*row, db.execute(usage, row[:1]).fetchall())) for row in rows]
 
 
-def mark_special(db: sqlite3.Connection, name: str) -> None:
+def mark_configured(db: sqlite3.Connection, name: str) -> None:
     db.execute(
         "INSERT INTO relays (name, special) VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET special = 1",
         (name,),
@@ -83,7 +84,7 @@ def set_paused(db: sqlite3.Connection, name: str, paused_at: int | None) -> None
     )
 
 
-def add_leases(db: sqlite3.Connection, batch: list[list[Held]]) -> None:
+def add_leases(db: sqlite3.Connection, batch: list[list[StoredLease]]) -> None:
     db.execute(
         """INSERT INTO leases (token, key, relay, deliveries)
         SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
@@ -97,18 +98,20 @@ def drop_leases(db: sqlite3.Connection, tokens: list[str]) -> None:
     db.execute("DELETE FROM leases WHERE token IN (SELECT value FROM json_each(?))", (json.dumps(tokens),))
 
 
-def leases(db: sqlite3.Connection) -> list[tuple[Held, Message | None, list[Job]]]:
+def leases(db: sqlite3.Connection) -> list[tuple[StoredLease, Message | None, list[Delivery]]]:
     """The newest first, each with those of its recipients that are still queued."""
     found = []
     for token, key, relay, ids in db.execute(
         "SELECT token, key, relay, deliveries FROM leases ORDER BY id DESC"
     ).fetchall():
-        held = Held(token, key, relay, json.loads(ids))
+        held = StoredLease(token, key, relay, json.loads(ids))
         query = f"SELECT {MESSAGE_COLUMNS} FROM messages m WHERE id = ?"
-        message = db.execute(query, (held.deliveries[0] >> POSITION_BITS,)).fetchone()
+        message = db.execute(query, (held.delivery_ids[0] >> POSITION_BITS,)).fetchone()
         query = (
-            f"SELECT {JOB_COLUMNS} FROM deliveries WHERE id IN (SELECT "
+            f"SELECT {DELIVERY_COLUMNS} FROM deliveries WHERE id IN (SELECT "
             "value FROM json_each(?)) AND +state = 'queued'"
         )
-        found.append((held, message and Message(*message), [Job(*row) for row in db.execute(query, (ids,))]))
+        found.append(
+            (held, message and Message(*message), [Delivery(*row) for row in db.execute(query, (ids,))])
+        )
     return found

@@ -4,7 +4,9 @@ import os
 import sqlite3
 from typing import Any, NamedTuple
 
-from mqd.model import POSITION_BITS, Halt, Message
+from mqd.model.ids import POSITION_BITS
+from mqd.model.records import Message
+from mqd.model.states import StopFlag
 from mqd.storage import events, suppressions
 from mqd.storage.reads import MESSAGE_COLUMNS
 
@@ -29,7 +31,7 @@ _NEIGHBOURS = 10_000
 class Report(NamedTuple):
     """What a report says of the delivery that it was matched to."""
 
-    delivery: int
+    delivery_id: int
     kind: str
     reason: str
     is_proven: bool  # nobody but the recipient, or a provider, could have written it
@@ -46,7 +48,7 @@ class _Recorded(NamedTuple):
     complaint_is_unproven: int
 
 
-class Faring(NamedTuple):
+class ListStats(NamedTuple):
     """A running list's counts, since it was last resumed. Unproven reports are left out."""
 
     message: Message
@@ -81,7 +83,7 @@ def apply(db: sqlite3.Connection, report: Report, wall: int) -> None:
     row = db.execute(
         f"SELECT {', '.join(_Recorded._fields)} FROM deliveries "
         "WHERE id = ? AND (sent_at OR possible_repeat)",
-        (report.delivery,),
+        (report.delivery_id,),
     ).fetchone()
     if row is None:
         return
@@ -98,12 +100,12 @@ def _apply_complaint(db: sqlite3.Connection, report: Report, before: _Recorded, 
         return
     db.execute(
         "UPDATE deliveries SET complained_at = ?, complaint_is_unproven = ? WHERE id = ?",
-        (wall, not report.is_proven, report.delivery),
+        (wall, not report.is_proven, report.delivery_id),
     )
     if report.is_proven:
-        _add_to_standing(db, report.delivery, "complained", 1)
+        _add_to_standing(db, report.delivery_id, "complained", 1)
         suppressions.add(db, [(before.address, "bulk", "complained")], wall)
-    events.add(db, "mail.complained", report.delivery, report.reason, is_unproven=not report.is_proven)
+    events.add(db, "mail.complained", report.delivery_id, report.reason, is_unproven=not report.is_proven)
 
 
 def _apply_delivery(db: sqlite3.Connection, report: Report, before: _Recorded, wall: int) -> None:
@@ -113,12 +115,12 @@ def _apply_delivery(db: sqlite3.Connection, report: Report, before: _Recorded, w
     if before.state == "sent":
         db.execute(
             "UPDATE deliveries SET report = NULL, report_kind = NULL, report_is_unproven = 0 WHERE id = ?",
-            (report.delivery,),
+            (report.delivery_id,),
         )
     elif not (before.state == "bounced" and before.report_is_unproven):
         return
-    db.execute("UPDATE deliveries SET delivered_at = ? WHERE id = ?", (wall, report.delivery))
-    events.add(db, "mail.delivered", report.delivery, report.reason)
+    db.execute("UPDATE deliveries SET delivered_at = ? WHERE id = ?", (wall, report.delivery_id))
+    events.add(db, "mail.delivered", report.delivery_id, report.reason)
 
 
 def _apply_bounce_or_delay(db: sqlite3.Connection, report: Report, before: _Recorded, wall: int) -> None:
@@ -130,21 +132,21 @@ def _apply_bounce_or_delay(db: sqlite3.Connection, report: Report, before: _Reco
     db.execute(
         """UPDATE deliveries SET state = ?, report_kind = ?, report = ?, reported_at = ?,
         report_is_unproven = ? WHERE id = ?""",
-        (state, report.kind, report.reason, wall, not report.is_proven, report.delivery),
+        (state, report.kind, report.reason, wall, not report.is_proven, report.delivery_id),
     )
     was_unproven_bounce = before.state == "bounced" and before.report_is_unproven
     is_unproven_bounce = state == "bounced" and not report.is_proven
     if change := is_unproven_bounce - was_unproven_bounce:
-        _add_to_standing(db, report.delivery, "unproven_bounces", change)
+        _add_to_standing(db, report.delivery_id, "unproven_bounces", change)
     if report.kind == "hard" and report.is_proven and report.is_own:
         suppressions.add(db, [(before.address, "all", f"bounced: {report.reason}")], wall)
 
 
-def _add_to_standing(db: sqlite3.Connection, delivery: int, column: str, change: int) -> None:
+def _add_to_standing(db: sqlite3.Connection, delivery_id: int, column: str, change: int) -> None:
     db.execute(
         f"""INSERT INTO standings (id, {column}) VALUES (?, ?)
         ON CONFLICT (id) DO UPDATE SET {column} = {column} + excluded.{column}""",
-        (delivery >> POSITION_BITS, change),
+        (delivery_id >> POSITION_BITS, change),
     )
 
 
@@ -158,7 +160,7 @@ def unmatched(db: sqlite3.Connection, count: int) -> list[dict[str, Any]]:
     return [dict(zip(_UNMATCHED, row, strict=True)) for row in rows.fetchall()]
 
 
-def faring(db: sqlite3.Connection, message: int) -> Faring | None:
+def list_stats(db: sqlite3.Connection, message: int) -> ListStats | None:
     row = db.execute(
         f"""SELECT m.sent + m.bounced - coalesce(s.left_before, 0),
             m.bounced - coalesce(s.bounced_before + s.unproven_bounces, 0),
@@ -166,7 +168,7 @@ def faring(db: sqlite3.Connection, message: int) -> Faring | None:
         FROM messages m LEFT JOIN standings s USING (id) WHERE m.id = ? AND m.queued AND m.halts = 0""",
         (message,),
     ).fetchone()
-    return Faring(Message(*row[3:]), row[0], row[1], row[2]) if row else None
+    return ListStats(Message(*row[3:]), row[0], row[1], row[2]) if row else None
 
 
 def note_pause(db: sqlite3.Connection, message: Message, cause: str, wall: int) -> None:
@@ -182,7 +184,7 @@ def self_paused(db: sqlite3.Connection, count: int) -> list[tuple[Message, str, 
     rows = db.execute(
         f"""SELECT s.cause, s.at, {MESSAGE_COLUMNS}
         FROM standings s INDEXED BY standings_paused CROSS JOIN messages m USING (id)
-        WHERE s.cause IS NOT NULL AND m.queued AND m.halts = {Halt.PAUSED:d} LIMIT ?""",
+        WHERE s.cause IS NOT NULL AND m.queued AND m.halts = {StopFlag.PAUSED:d} LIMIT ?""",
         (count,),
     )
     return [(Message(*row[2:]), row[0], row[1]) for row in rows.fetchall()]

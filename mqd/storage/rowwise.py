@@ -4,7 +4,9 @@ import json
 import sqlite3
 from typing import NamedTuple
 
-from mqd.model import PARKED, POSITION_BITS, Flows, Halt, Message
+from mqd.model.ids import PARKED, POSITION_BITS, Flows
+from mqd.model.records import Message
+from mqd.model.states import StopFlag
 from mqd.storage.reads import MESSAGE_COLUMNS
 from mqd.storage.writes import expand_chunk
 
@@ -13,7 +15,7 @@ _DOOMED = 2
 
 class Changed(NamedTuple):
     recipients: int
-    flows: Flows  # whose queued jobs are not what they were
+    flows: Flows  # whose queued deliveries are not what they were
 
 
 def cancel(db: sqlite3.Connection, ids: list[int]) -> Changed:
@@ -50,7 +52,7 @@ def retry(db: sqlite3.Connection, ids: list[int], wall: int, ready_at: int) -> C
         f"""state = 'queued', flow = iif(m.halts, {PARKED}, m.shared_flow), ready_at = {ready_at:d},
             tries = 0, waited = 0, held_since = NULL, doubted_at = NULL, paused = 0""",
         f"""state IN ('failed', 'expired', 'suppressed') AND coalesce(m.expires_at > {wall:d}, 1)
-            AND NOT m.halts & {Halt.CANCELLED:d}""",
+            AND NOT m.halts & {StopFlag.CANCELLED:d}""",
     )
 
 

@@ -13,7 +13,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from mqd.model import LIST_ABOVE, POSITION_BITS, POSITION_MASK, Halt, Message, State
+from mqd.model.ids import POSITION_BITS, POSITION_MASK
+from mqd.model.records import LIST_ABOVE, Message
+from mqd.model.states import State, StopFlag
 from mqd.storage import lookup
 from mqd.storage.reads import MESSAGE_COLUMNS
 
@@ -58,7 +60,7 @@ class Filter(Struct, kw_only=True):
             (self.but_messages, "m.id NOT IN (SELECT value FROM json_each(:but_messages))"),
             (
                 self.sendable_at,
-                f"coalesce(m.expires_at > :sendable_at, 1) AND NOT m.halts & {Halt.CANCELLED:d}",
+                f"coalesce(m.expires_at > :sendable_at, 1) AND NOT m.halts & {StopFlag.CANCELLED:d}",
             ),
             (self.state, f"m.{self.state} > 0"),
         )
@@ -136,12 +138,14 @@ def ids(db: sqlite3.Connection, chosen: Filter, after: int | None, count: int) -
         return _find(db, chosen, after, count)[0]
 
 
-def whole_messages(db: sqlite3.Connection, chosen: Filter, halted: bool) -> list[tuple[Message, int, Halt]]:
+def whole_messages(
+    db: sqlite3.Connection, chosen: Filter, halted: bool
+) -> list[tuple[Message, int, StopFlag]]:
     """The unfinished lists that a filter chooses, or with `halted` the paused messages, with what each
     has queued."""
     first, last = _message_range(db, chosen, _LAST_ID)
     source = (
-        f"messages_halted WHERE halts != 0 AND halts & {Halt.PAUSED:d}"
+        f"messages_halted WHERE halts != 0 AND halts & {StopFlag.PAUSED:d}"
         if halted
         else f"messages_by_finish WHERE accepted > {LIST_ABOVE}"
     )
@@ -150,16 +154,18 @@ def whole_messages(db: sqlite3.Connection, chosen: Filter, halted: bool) -> list
         AND finished_at IS NULL AND m.id BETWEEN :first AND :last AND {chosen.message_condition()}""",
         chosen.parameters() | {"first": first, "last": last},
     ).fetchall()
-    return [(Message(*row[2:]), row[0], Halt(row[1])) for row in rows]
+    return [(Message(*row[2:]), row[0], StopFlag(row[1])) for row in rows]
 
 
-def recipient(db: sqlite3.Connection, delivery: int) -> list[Any] | None:
+def recipient(db: sqlite3.Connection, delivery_id: int) -> list[Any] | None:
     """Its address, its name and its values, as far as it has them."""
-    if row := db.execute("SELECT address, name, vars FROM deliveries WHERE id = ?", (delivery,)).fetchone():
+    if row := db.execute(
+        "SELECT address, name, vars FROM deliveries WHERE id = ?", (delivery_id,)
+    ).fetchone():
         return [row[0], row[1], json.loads(row[2] or "{}")]
     query = "SELECT id, recipients FROM chunks WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1"
-    chunk = db.execute(query, (delivery & ~POSITION_MASK, delivery)).fetchone()
-    found = _decode_list(chunk[1])[delivery - chunk[0] :] if chunk else []
+    chunk = db.execute(query, (delivery_id & ~POSITION_MASK, delivery_id)).fetchone()
+    found = _decode_list(chunk[1])[delivery_id - chunk[0] :] if chunk else []
     return None if not found else [found[0]] if isinstance(found[0], str) else found[0]
 
 
@@ -177,8 +183,8 @@ def _snapshot(db: sqlite3.Connection) -> Iterator[None]:
             db.execute("ROLLBACK")
 
 
-def _in_order(delivery: int) -> tuple[int, int]:
-    return -(delivery >> POSITION_BITS), delivery
+def _in_order(delivery_id: int) -> tuple[int, int]:
+    return -(delivery_id >> POSITION_BITS), delivery_id
 
 
 def _find(
@@ -367,12 +373,12 @@ def _in_chunks(db: sqlite3.Connection, chosen: Filter, values: dict[str, Any]) -
             }
             with closing(db.execute(query, bounds)) as chunks:
                 for first, data in chunks:
-                    for delivery, each in enumerate(_decode_list(data), first):
+                    for delivery_id, each in enumerate(_decode_list(data), first):
                         written = each if isinstance(each, str) else each[0]
                         if (
-                            delivery >= start
+                            delivery_id >= start
                             and written.endswith(ending)
                             and address in (None, written.lower())
                         ):
-                            fields: list[Any] = [delivery, *about, written, state]
+                            fields: list[Any] = [delivery_id, *about, written, state]
                             yield Row(*fields)

@@ -4,8 +4,9 @@ Python gives up and regains the GIL several times for each statement, and each t
 event loop. So a batch is one statement, and these triggers do the rest inside SQLite.
 """
 
-from mqd.model import MOVES, PARKED, POSITION_BITS, STORED_STATES, Halt
-from mqd.userjob import BURIED, DELAYED, URGENT
+from mqd.model.ids import PARKED, POSITION_BITS
+from mqd.model.jobs import BURIED, DELAYED, URGENT
+from mqd.model.states import MOVES, STORED_STATES, StopFlag
 
 KEPT_SETBACKS = 50
 
@@ -53,7 +54,7 @@ BEGIN
             send_at, message_id, tags, halts)
         VALUES (new.id, new.token, new.key, new.lane, new.accepted, new.created_at, new.expires_at,
             new.ready_at, new.accepted, new.send_at, new.message_id, new.tags,
-            iif(new.send_at, {Halt.SCHEDULED:d}, 0));
+            iif(new.send_at, {StopFlag.SCHEDULED:d}, 0));
     INSERT INTO contents (id, sender, sender_name, id_domain, subject, body, extras)
         VALUES (new.id, new.sender, new.sender_name, new.id_domain, new.subject, new.body, new.extras);
     INSERT INTO deliveries (id, address, name, vars, flow, ready_at)

@@ -3,7 +3,8 @@
 import json
 import sqlite3
 
-from mqd.model import POSITION_BITS, POSITION_MASK, Flows, Message
+from mqd.model.ids import POSITION_BITS, POSITION_MASK, Flows
+from mqd.model.records import Message
 from mqd.storage import lookup
 from mqd.storage.reads import MESSAGE_COLUMNS
 
@@ -70,7 +71,7 @@ def forget(db: sqlite3.Connection, before: int, receipts_before: int) -> bool:
     return messages + receipts > 0
 
 
-def sweep_debris(db: sqlite3.Connection, being_written: set[int]) -> bool:
+def delete_orphan_rows(db: sqlite3.Connection, being_written: set[int]) -> bool:
     """Delete some rows that belong to no message. Says whether any were found.
 
     `being_written` is the live set: a list may start after this step was submitted.

@@ -18,7 +18,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from mqd.clock import Alarm, Clock
-from mqd.model import MINUTE, SECOND, Unavailable
+from mqd.model.errors import Unavailable
+from mqd.model.times import MINUTE, SECOND
 from mqd.shortage import is_shortage
 from mqd.storage.database import Database, is_damage
 from mqd.storage.transaction import Step, Transactor

@@ -9,18 +9,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from mqd.model import (
-    PARKED,
-    POSITION_BITS,
-    POSITION_MASK,
-    Content,
-    Job,
-    Message,
-    Outcome,
-    Recipient,
-    State,
-    main_flow,
-)
+from mqd.model.ids import PARKED, POSITION_BITS, POSITION_MASK, main_flow
+from mqd.model.records import Content, Delivery, Message, Recipient
+from mqd.model.states import Outcome, State
 from mqd.storage.triggers import INTAKE_WIDTH, RECIPIENT
 
 # Each count of rows is a statement of its own to prepare and keep.
@@ -28,13 +19,13 @@ _ROWS_PER_STATEMENT = 32
 
 STAGED_UP_TO = 16 << 10
 
-JOB_COLUMNS = "ready_at, id, flow, address, name, vars, tries, waited, held_since, doubted_at"
+DELIVERY_COLUMNS = "ready_at, id, flow, address, name, vars, tries, waited, held_since, doubted_at"
 
 _DUE = "deliveries INDEXED BY deliveries_due WHERE state = 'queued'"
 
 _encode = msgspec.json.Encoder().encode
-_JobRow = tuple[int, int, int, str, str | None, str | None, int, int, int | None, int | None]
-_decode_rows = msgspec.json.Decoder(list[_JobRow]).decode
+_DeliveryRow = tuple[int, int, int, str, str | None, str | None, int, int, int | None, int | None]
+_decode_rows = msgspec.json.Decoder(list[_DeliveryRow]).decode
 
 
 class Receipt(NamedTuple):
@@ -56,14 +47,14 @@ class NewMessage(Struct, gc=False):
 
 
 class Sent(Struct, gc=False):
-    job: Job
+    delivery: Delivery
     at: int
     relay: str
     outcome: Outcome
     on_commit: Callable[[], None]
 
 
-class Setback(Sent, gc=False):
+class FailedAttempt(Sent, gc=False):
     state: State
     charged: bool
     key: int
@@ -150,7 +141,7 @@ def add_chunks(db: sqlite3.Connection, message: int, chunks: list[tuple[int, byt
 def stage_sent(db: sqlite3.Connection, batch: list[Sent]) -> None:
     values: list[Any] = []
     for sent in batch:
-        values += (sent.job.id, sent.at, sent.relay, sent.outcome.reply)
+        values += (sent.delivery.id, sent.at, sent.relay, sent.outcome.reply)
     for statement in in_slices("INSERT INTO staged_sent VALUES {rows}", 4, values):
         db.execute(*statement)
 
@@ -159,45 +150,54 @@ def stage_sent(db: sqlite3.Connection, batch: list[Sent]) -> None:
 STAGING = frozenset({stage_messages, stage_sent})
 
 
-def record_setbacks(db: sqlite3.Connection, batch: list[Setback]) -> None:
+def record_failed_attempts(db: sqlite3.Connection, batch: list[FailedAttempt]) -> None:
     values: list[Any] = []
-    for setback in batch:
-        job, outcome = setback.job, setback.outcome
-        values += (job.id, setback.state.value, setback.at, setback.relay, outcome.blame.value)
-        values += (setback.charged, outcome.reply, job.flow, job.ready_at, job.tries, job.waited)
-        values += (job.held_since, job.doubted_at)
+    for attempt in batch:
+        delivery, outcome = attempt.delivery, attempt.outcome
+        values += (delivery.id, attempt.state.value, attempt.at, attempt.relay, outcome.blame.value)
+        values += (
+            attempt.charged,
+            outcome.reply,
+            delivery.flow,
+            delivery.ready_at,
+            delivery.tries,
+            delivery.waited,
+        )
+        values += (delivery.held_since, delivery.doubted_at)
     for statement in in_slices("INSERT INTO setback VALUES {rows}", 13, values):
         db.execute(*statement)
 
 
-def move_jobs(db: sqlite3.Connection, batch: list[tuple[Job, int]]) -> None:
-    """Put each job in the flow that it now names. It comes with its key."""
+def move_to_flows(db: sqlite3.Connection, batch: list[tuple[Delivery, int]]) -> None:
+    """Put each delivery in the flow that it now names. It comes with its key."""
     update = (
         "UPDATE deliveries SET flow = v.column2 FROM (VALUES {rows}) "
         "v WHERE id = v.column1 AND state = 'queued' AND NOT paused"
     )
-    for statement in in_slices(update, 2, [value for job, _ in batch for value in (job.id, job.flow)]):
+    for statement in in_slices(
+        update, 2, [value for delivery, _ in batch for value in (delivery.id, delivery.flow)]
+    ):
         db.execute(*statement)
 
 
 def read_window(
     db: sqlite3.Connection, flow: int, after: tuple[int, int], count: int
-) -> tuple[list[Job], tuple[int, int] | None]:
-    """A flow's next jobs, and the position that they reach, or None if they are its last."""
+) -> tuple[list[Delivery], tuple[int, int] | None]:
+    """A flow's next deliveries, and the position that they reach, or None if they are its last."""
     chunk = next_chunk(db, flow)
-    jobs = _jobs_after(db, flow, after, count, chunk)
-    more = len(jobs) == count
+    deliveries = _deliveries_after(db, flow, after, count, chunk)
+    more = len(deliveries) == count
     if chunk and not more:
         expand_chunk(db, chunk, flow)
-        jobs, more = _jobs_after(db, flow, after, count, next_chunk(db, flow)), True
+        deliveries, more = _deliveries_after(db, flow, after, count, next_chunk(db, flow)), True
     if not more:
-        return jobs, None
-    return jobs, (jobs[-1].ready_at, jobs[-1].id) if jobs else after
+        return deliveries, None
+    return deliveries, (deliveries[-1].ready_at, deliveries[-1].id) if deliveries else after
 
 
-def _jobs_after(
+def _deliveries_after(
     db: sqlite3.Connection, flow: int, after: tuple[int, int], count: int, chunk: int | None
-) -> list[Job]:
+) -> list[Delivery]:
     """Stops at `chunk`: an operator may have made rows of a later one, and the window must not pass it."""
     # Two ranges, because SQLite seeks on ready_at alone for a row-value comparison, and a whole list
     # shares one ready_at.
@@ -205,16 +205,16 @@ def _jobs_after(
         UNION ALL
         SELECT * FROM {_DUE} AND flow = :flow AND ready_at > :at
         ORDER BY ready_at, id LIMIT :count"""
-    jobs = read_jobs(db, rows, {"flow": flow, "at": after[0], "id": after[1], "count": count})
-    return sorted(job for job in jobs if chunk is None or job.id < chunk)
+    deliveries = read_deliveries(db, rows, {"flow": flow, "at": after[0], "id": after[1], "count": count})
+    return sorted(delivery for delivery in deliveries if chunk is None or delivery.id < chunk)
 
 
-def read_jobs(db: sqlite3.Connection, rows: str, values: dict[str, int]) -> list[Job]:
+def read_deliveries(db: sqlite3.Connection, rows: str, values: dict[str, int]) -> list[Delivery]:
     """`rows` is a query of deliveries. They come as one JSON value, as each row fetched gives up the GIL."""
     (found,) = db.execute(
-        f"SELECT json_group_array(json_array({JOB_COLUMNS})) FROM ({rows})", values
+        f"SELECT json_group_array(json_array({DELIVERY_COLUMNS})) FROM ({rows})", values
     ).fetchone()
-    return [Job(*row) for row in _decode_rows(found)]
+    return [Delivery(*row) for row in _decode_rows(found)]
 
 
 def next_chunk(db: sqlite3.Connection, flow: int) -> int | None:

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import aiohttp
 import msgspec
 
-from mqd import protocol
-from mqd.config import Worker
-from mqd.model import Fault
+from mqd.config.settings import Worker
+from mqd.model import protocol
+from mqd.model.errors import Fault
 from mqd.text import readable
 from mqd.trust import client_context
 

@@ -7,10 +7,11 @@ import socket
 from collections.abc import Callable
 
 from mqd.clock import Clock
-from mqd.config import Config, Relay
+from mqd.config.settings import Config, Relay
 from mqd.delivery.pool import STOP_GRACE, Pool
 from mqd.delivery.transports import make_transports
-from mqd.model import SECOND, Fault
+from mqd.model.errors import Fault
+from mqd.model.times import SECOND
 from mqd.worker.link import Link
 from mqd.worker.source import RemoteSource
 

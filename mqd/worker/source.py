@@ -13,10 +13,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mqd import protocol
 from mqd.clock import Alarm, Clock
-from mqd.config import Relay, Retry
-from mqd.model import SECOND, Abilities, Fault, Job, Lane, Lease, Message, Outcome
+from mqd.config.settings import Relay, Retry
+from mqd.model import protocol
+from mqd.model.errors import Fault
+from mqd.model.records import Abilities, Delivery, Lease, Message
+from mqd.model.states import Lane, Outcome
+from mqd.model.times import SECOND
 from mqd.scheduler.health import RelayHealth
 from mqd.scheduler.health_log import HealthLog
 from mqd.worker.link import Link, Unanswered
@@ -90,7 +93,7 @@ class RemoteSource:
         return now < term.until and (term.expires_at is None or now < term.expires_at)
 
     def settle(self, lease: Lease, outcome: Outcome, on_commit: Callable[[], None]) -> None:
-        outcomes = [(lease.refused or {}).get(job.id, outcome) for job in lease.jobs]
+        outcomes = [(lease.refused or {}).get(delivery.id, outcome) for delivery in lease.deliveries]
         results = [protocol.Result(each.blame, each.reply, each.permanent) for each in outcomes]
         self._finish(protocol.Attempt(lease.message.token, results), on_commit)
 
@@ -133,7 +136,7 @@ class RemoteSource:
 
     async def _poll(self, number: int) -> None:
         while True:
-            while not (count := self._room() if self._paced or not number else 0):
+            while not (count := self._wanted_now() if self._paced or not number else 0):
                 self._has_room.clear()
                 await self._has_room.wait()
             wait, asked_at = (
@@ -213,7 +216,7 @@ class RemoteSource:
     def _patience(self) -> float:
         return min(max(self._term / SECOND / 3, 1), 10)
 
-    def _room(self) -> int:
+    def _wanted_now(self) -> int:
         """How many mails to ask for now. Under a pace, one that waits here would waste its place."""
         if self._health.pause or self._health.up_since is None or not self._wanted:
             return 0
@@ -240,7 +243,8 @@ class RemoteSource:
                 continue
             now, lane = self._clock.now(), Lane[mail.lane.upper()]
             first, *others = (
-                Job(0, number, 0, each, lockstep=mail.lockstep) for number, each in enumerate(mail.recipients)
+                Delivery(0, number, 0, each, lockstep=mail.lockstep)
+                for number, each in enumerate(mail.recipients)
             )
             message = Message(0, mail.token, 0, lane, len(mail.recipients), 0, None)
             self._reserve[lane].append(

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import aiohttp
 
-from mqd import config_file
 from mqd.clock import Clock
-from mqd.daemon import Daemon
+from mqd.config import config_file
+from mqd.daemon.daemon import Daemon
 
 ROOT = Path(__file__).parents[2]
 
@@ -339,7 +339,7 @@ class Process(Instance):
         if self.http:
             await self.http.close()
         late = re.findall("the module (.*) was imported after start-up", self.log)
-        assert not late, f"add these to mqd/preload.py: {late}"
+        assert not late, f"add these to mqd/daemon/preload.py: {late}"
         return status
 
     def peak_memory(self):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mqd.mail import address, headers, transfer
 from mqd.mail.headers import LONGEST_LINE
 from mqd.mail.raw.entity import MOST_NESTED, Entity, mailboxes, value_of, words
-from mqd.model import Mailbox
+from mqd.model.records import Mailbox
 
 _ADDRESS_FIELDS = re.compile(rb"(resent-)?(from|to|cc|sender)|reply-to|disposition-notification-to")
 _BREAK = re.compile(rb"[^\r]{1,900}(?=[ \t][^ \t\r])|[^\r]{1,900}(?:,|>(?=<))|[^\r]{1,900}")

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 from msgspec import Struct
 
-from mqd.model import Unauthorized
+from mqd.model.errors import Unauthorized
 
 # A retry may carry the first attempt's timestamp. Mailgun retries for 8 hours, SendGrid for 24.
 MAX_AGE_SECONDS = {"mailgun": 9 * 3600, "sendgrid": 25 * 3600}

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mqd.model import Content, Invalid
+from mqd.model.errors import Invalid
+from mqd.model.records import Content
 
 UNSUBSCRIBE_URL = "unsubscribe_url"
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mqd.mail import plaintext
 from mqd.mail.templates import TemplateError
 from mqd.mail.templates.sandbox import Text
-from mqd.model import MAX_SUBJECT, Content
+from mqd.model.records import MAX_SUBJECT, Content
 
 STEPS = 20_000
 STEPS_PER_MS = 700

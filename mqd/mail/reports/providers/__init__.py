@@ -2,7 +2,7 @@
 
 from mqd.mail.reports import Finding
 from mqd.mail.reports.providers import mailgun, postmark, sendgrid, ses
-from mqd.model import Unreadable
+from mqd.model.errors import Unreadable
 
 _READERS = {"ses": ses.read, "postmark": postmark.read, "mailgun": mailgun.read, "sendgrid": sendgrid.read}
 

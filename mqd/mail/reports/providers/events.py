@@ -8,7 +8,7 @@ import msgspec
 
 from mqd.mail.reports import Finding, Kind
 from mqd.mail.reports.judge import kind_of_failure
-from mqd.model import Unreadable
+from mqd.model.errors import Unreadable
 from mqd.text import readable
 
 _MAX_REASON = 500

@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from mqd.mail.reports import Finding, Kind
 from mqd.mail.reports.providers.events import finding, parsed, shaped
-from mqd.model import Unreadable
+from mqd.model.errors import Unreadable
 
 
 class _Event(Struct):

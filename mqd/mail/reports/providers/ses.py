@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from mqd.mail.reports import Finding, Kind
 from mqd.mail.reports.providers.events import finding, parsed, shaped
-from mqd.model import Unreadable
+from mqd.model.errors import Unreadable
 
 # A region's name is spelt out, as anyone can have an S3 bucket at sns.s3-REGION.amazonaws.com.
 _SNS_URL = re.compile(r"https://sns\.[a-z]{2,4}(-[a-z]+)+-[0-9]+\.amazonaws\.com/[\w%&./:=?+~-]*", re.ASCII)

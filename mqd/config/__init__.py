@@ -1,0 +1,1 @@
+"""Settings: their types, their defaults, and reading them from the config file."""

@@ -1,0 +1,401 @@
+"""Typed settings, and the rules that each must meet."""
+
+import base64
+import ipaddress
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct, field
+
+from mqd.config.units import DEFAULT_PORT, Duration, Listen, Network, RateLimit, Size, Socket
+from mqd.model.ids import POSITION_MASK
+from mqd.model.times import DAY, MINUTE, SECOND
+from mqd.sendmail.settings import default_drop_dir
+from mqd.text import read_file
+
+EVENTS = (
+    *(f"mail.{each}" for each in ("sent", "deferred", "failed", "expired", "suppressed")),
+    *(f"mail.{each}" for each in ("delivered", "bounced", "complained", "unsubscribed")),
+    "list.paused",
+    *(f"{part}.{news}" for part in ("relay", "queue", "jobs", "disk") for news in ("failing", "recovered")),
+)
+
+
+class Section(Struct, forbid_unknown_fields=True, kw_only=True):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} settings>"  # a section may hold a secret
+
+    def require_positive(self, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) <= 0:
+                raise ValueError(f"{name} must be more than zero")
+
+    def read_secret(self, name: str) -> None:
+        """Fill in the setting from its `_file`, if that is given."""
+        if path := getattr(self, f"{name}_file"):
+            if getattr(self, name) is not None:
+                raise ValueError(f"give either {name} or {name}_file")
+            setattr(self, name, read_file(path).strip())
+        if getattr(self, name) == "":
+            raise ValueError(f"the {name} is empty")
+
+
+class Http(Section):
+    listen: Listen = field(default_factory=lambda: Listen("127.0.0.1", DEFAULT_PORT))
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    public_url: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
+        if self.public_url is not None:
+            self.public_url = self.public_url.rstrip("/")
+            if is_exposed(self.public_url, "public_url"):
+                raise ValueError("public_url must be https, as one-click unsubscribing requires")
+            if not re.fullmatch(r"[\w:/.~%\[\]-]{1,200}", self.public_url, re.ASCII):
+                raise ValueError("public_url must be a short ASCII URL, with no query")
+
+    @property
+    def warning(self) -> str | None:
+        if self.tls_cert or is_loopback(self.listen.host):
+            return None
+        return f"without http.tls_cert, keys and mail that reach {self.listen} cross the network in the clear"
+
+    @property
+    def local_url(self) -> str:
+        """For a client on this machine."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.listen.host, self.listen.host)
+        return f"{'https' if self.tls_cert else 'http'}://{Listen(host, self.listen.port)}"
+
+
+class Smtp(Section):
+    listen: Listen | None = None
+    tls_listen: Listen | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    trusted: list[Network] = field(default_factory=list)
+    trusted_key: str = "admin"
+
+    def __post_init__(self) -> None:
+        if not (self.listen or self.tls_listen):
+            raise ValueError('give listen, such as "127.0.0.1:2525"')
+        if (self.tls_key or self.tls_listen) and not self.tls_cert:
+            raise ValueError("tls_key and tls_listen need tls_cert")
+
+
+class Beanstalk(Section):
+    listen: Socket
+    mode: str = "0660"
+    allow_remote: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"0?[0-7]{3}", self.mode):
+            raise ValueError('mode must be octal, such as "0660"')
+        if not (self.listen.path or is_loopback(self.listen.host) or self.allow_remote):
+            raise ValueError(
+                "this protocol has no login, so whoever can reach it could read, add and delete jobs; "
+                "listen on 127.0.0.1, or set allow_remote = true on a network that you trust"
+            )
+
+
+class Jobs(Section):
+    max_size: Size = Size(1 << 20)
+    max_attempts: Annotated[int, Meta(ge=1)] = 10
+    retry_delay: Duration = Duration(10 * SECOND)
+
+    def __post_init__(self) -> None:
+        if not 0 < self.max_size <= 32 << 20:
+            raise ValueError("max_size must be between 1B and 32MB")
+
+
+class Sendmail(Section):
+    """Read by mqd/sendmail/settings.py. The daemon needs only the drop folder."""
+
+    drop_dir: Path | None = None
+    url: str | None = None
+    key: str | None = None
+    key_file: Path | None = None
+    tls_cert: Path | None = None
+    allow_plaintext_key: bool = False
+
+
+class Mail(Section):
+    sender: str | None = field(default=None, name="from")
+    aliases: dict[str, str | list[str]] = field(default_factory=dict)
+
+
+class OAuth(Section):
+    token_url: str
+    client_id: str
+    client_secret: str | None = None
+    client_secret_file: Path | None = None
+    refresh_token: str | None = None
+    refresh_token_file: Path | None = None
+    scope: str | None = None
+
+    def __post_init__(self) -> None:
+        self.read_secret("client_secret")
+        self.read_secret("refresh_token")
+        if not (self.client_secret or self.refresh_token):
+            raise ValueError("give a refresh_token, a client_secret, or both")
+        if is_exposed(self.token_url, "token_url"):
+            raise ValueError("token_url must be https, or the secrets would travel in the clear")
+
+
+class Relay(Section):
+    name: str = "main"
+    host: str | None = None
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    tls: Literal["starttls", "implicit", "none"] | None = None
+    ca_file: Path | None = None
+    helo: str | None = None
+    username: str | None = None
+    password: str | None = None
+    password_file: Path | None = None
+    allow_plaintext_login: bool = False
+    command: Annotated[list[str], Meta(min_length=1)] | None = None
+    connections: Annotated[int, Meta(ge=1, le=500)] = 8
+    mails_per_connection: Annotated[int, Meta(ge=1)] | None = None
+    timeout: Duration = Duration(5 * MINUTE)
+    oauth: OAuth | None = None
+    rate: list[RateLimit] = field(default_factory=list)
+    reserve: Annotated[float, Meta(ge=0, lt=1)] = 0.1
+    local: bool = True
+    from_domains: list[str] = field(default_factory=list)
+    to_domains: list[str] = field(default_factory=list)
+    lane: Literal["transactional", "bulk"] | None = None
+    weight: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    backup: bool = False
+
+    def __post_init__(self) -> None:
+        self.require_positive("timeout")
+        if (self.host is None) == (self.command is None) and (self.local or self.host):
+            raise ValueError("give either host or command")
+        if self.command and (self.port or self.tls or self.username or self.ca_file):
+            raise ValueError("port, tls, ca_file and username do not apply to a command")
+        if not (self.name.isprintable() and 0 < len(self.name) <= 64):
+            raise ValueError("name must be 1 to 64 characters")
+        if self.host is not None and (not re.fullmatch(r"[\w.:%-]+", self.host) or self.host.count(":") == 1):
+            raise ValueError('host must be a bare name or address, such as "smtp.example.com"; port is apart')
+        if self.helo is not None and not re.fullmatch(r"[!-~]+", self.helo):
+            raise ValueError("helo must be a host name")
+        self.read_secret("password")
+        if self.oauth and (self.password or not self.username):
+            raise ValueError("oauth needs a username, and takes the place of a password")
+        if not self.oauth and (self.username is None) != (self.password is None):
+            raise ValueError("username and password (or password_file) go together")
+        if len({limit.span for limit in self.rate}) < len(self.rate):
+            raise ValueError("rate has two limits for the same window")
+        self.tls = self.tls or ("implicit" if self.port == 465 else "starttls")
+        self.port = self.port or {"starttls": 587, "implicit": 465, "none": 25}[self.tls]
+        exposed = self.tls == "none" and not is_loopback(self.host or "")
+        if self.username and exposed and not self.allow_plaintext_login:
+            raise ValueError(
+                'tls = "none" would send the password in the clear; '
+                "use TLS, or set allow_plaintext_login = true on a network that you trust"
+            )
+
+    @property
+    def is_selective(self) -> bool:
+        return bool(self.from_domains or self.to_domains or self.lane)
+
+
+class Dkim(Section):
+    domain: str
+    selector: str
+    key_file: Path
+    unsigned: list[Literal["Date", "Message-ID"]] = field(default_factory=list)
+
+
+class Bounces(Section):
+    return_path: str | None = None
+    judge_after: Annotated[int, Meta(ge=1)] = 500
+    max_bounced: Annotated[float, Meta(ge=0, le=1)] = 0.05
+    max_complained: Annotated[float, Meta(ge=0, le=1)] = 0.003
+
+    def __post_init__(self) -> None:
+        # What is added must leave the part before the @ within 64 bytes.
+        if self.return_path is not None and not re.fullmatch(
+            r"(?=[^@]{1,24}@.{1,180}$)[\w-]+(\.[\w-]+)*@[\w-]+(\.[\w-]+)*", self.return_path, re.ASCII
+        ):
+            raise ValueError(
+                "return_path must be like bounces@example.com, with at most 24 characters before the @"
+            )
+
+
+class Provider(Section):
+    kind: Literal["ses", "postmark", "mailgun", "sendgrid"]
+    secret: str | None = None
+    secret_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        self.read_secret("secret")
+        if self.secret is None:
+            raise ValueError("give secret or secret_file")
+
+
+class Webhook(Section):
+    url: str
+    secret: str | None = None
+    secret_file: Path | None = None
+    events: Annotated[list[str], Meta(min_length=1)] | None = None
+    ca_file: Path | None = None
+    allow_plaintext: bool = False
+
+    def __post_init__(self) -> None:
+        self.read_secret("secret")
+        if is_exposed(self.url, "url") and not self.allow_plaintext:
+            raise ValueError(
+                "addresses would cross the network in the clear; use https, or set "
+                "allow_plaintext = true on a network that you trust"
+            )
+        try:
+            is_good = len(self.key) >= 16
+        except ValueError:
+            is_good = False
+        if not is_good:
+            raise ValueError(
+                "secret must be whsec_ and 16 bytes or more in base64; `echo "
+                "whsec_$(openssl rand -base64 32)` makes one"
+            )
+        if self.ca_file and "BEGIN" not in read_file(self.ca_file):
+            raise ValueError(f"{self.ca_file} holds no certificate")
+        if unknown := set(self.types) - set(EVENTS):
+            raise ValueError(f"there is no event {min(unknown)}; there are {', '.join(EVENTS)}")
+
+    @property
+    def key(self) -> bytes:
+        text = (self.secret or "").removeprefix("whsec_")
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        return tuple(self.events or EVENTS)
+
+    @property
+    def host(self) -> str:
+        """What may be shown of the URL."""
+        return urlsplit(self.url).netloc
+
+
+class Retry(Section):
+    delays: Annotated[list[Duration], Meta(min_length=1)] = field(
+        default_factory=lambda: [
+            Duration.parse(delay) for delay in ("60s", "2m", "5m", "15m", "1h", "4h", "12h", "24h", "48h")
+        ]
+    )
+    max_attempts: Annotated[int, Meta(ge=1)] = 10
+    max_age: Duration = Duration(5 * DAY)
+    probe: Duration = Duration(30 * SECOND)
+
+    def __post_init__(self) -> None:
+        self.require_positive("max_age", "probe")
+
+
+class Workers(Section):
+    lease: Duration = Duration(30 * SECOND)
+
+    def __post_init__(self) -> None:
+        if self.lease < SECOND:
+            raise ValueError("lease must be 1s or more")
+
+
+class Worker(Section):
+    server: str
+    key: str | None = None
+    key_file: Path | None = None
+    name: Annotated[str, Meta(min_length=1, max_length=64)] | None = None
+    ca_file: Path | None = None
+    allow_plaintext_key: bool = False
+
+    def __post_init__(self) -> None:
+        self.read_secret("key")
+        if self.key is None or not re.fullmatch(r"[!-~]+", self.key):
+            raise ValueError("give key or key_file; `mqctl keys create NAME --scope worker` makes a key")
+        if is_exposed(self.server, "server") and not self.allow_plaintext_key:
+            raise ValueError(
+                "the key and the mail would cross the network in the clear; "
+                "use https, or set allow_plaintext_key = true on a network that you trust"
+            )
+
+
+class Storage(Section):
+    retention: Duration = Duration(30 * DAY)
+    min_free: Size = Size(256 << 20)
+
+    def __post_init__(self) -> None:
+        self.require_positive("retention")
+
+
+class Log(Section):
+    format: Literal["text", "json"] = "text"
+    level: Literal["info", "warning", "error"] = "info"
+
+
+class Limits(Section):
+    request_size: Size = Size(256 << 20)
+    message_size: Size = Size(25 << 20)
+    recipients: Annotated[int, Meta(ge=1, le=POSITION_MASK)] = 5_000_000
+    client_timeout: Duration = Duration(30 * SECOND)
+
+    def __post_init__(self) -> None:
+        self.require_positive("request_size", "message_size", "client_timeout")
+
+
+class Config(Section):
+    data_dir: Path = Path("data")
+    http: Http = field(default_factory=Http)
+    smtp: Smtp | None = None
+    beanstalk: Beanstalk | None = None
+    jobs: Jobs = field(default_factory=Jobs)
+    sendmail: Sendmail = field(default_factory=Sendmail)
+    mail: Mail = field(default_factory=Mail)
+    relays: list[Relay] = field(default_factory=list, name="relay")
+    dkim: list[Dkim] = field(default_factory=list)
+    bounces: Bounces = field(default_factory=Bounces)
+    providers: list[Provider] = field(default_factory=list, name="provider")
+    webhooks: list[Webhook] = field(default_factory=list, name="webhook")
+    retry: Retry = field(default_factory=Retry)
+    workers: Workers = field(default_factory=Workers)
+    worker: Worker | None = None
+    storage: Storage = field(default_factory=Storage)
+    log: Log = field(default_factory=Log)
+    limits: Limits = field(default_factory=Limits)
+
+    def __post_init__(self) -> None:
+        if len({relay.name for relay in self.relays}) < len(self.relays):
+            raise ValueError("each [[relay]] needs a name of its own")
+        if len({each.url for each in self.webhooks}) < len(self.webhooks):
+            raise ValueError("each [[webhook]] needs a url of its own")
+
+    @property
+    def journal_file(self) -> Path:
+        return self.data_dir / "mqd.db"
+
+    @property
+    def drop_dir(self) -> Path:
+        return self.sendmail.drop_dir or Path(default_drop_dir(str(self.data_dir)))
+
+    @property
+    def admin_key_file(self) -> Path:
+        return self.data_dir / "admin.key"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_exposed(url: str, setting: str) -> bool:
+    """Whether what is sent there crosses a network in the clear."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:
+            return parts.scheme == "http" and not is_loopback(parts.hostname)
+    raise ValueError(f"{setting} must be a URL like https://host:{DEFAULT_PORT}, with no login in it")

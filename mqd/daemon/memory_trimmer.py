@@ -1,0 +1,43 @@
+"""Gives memory back to the system when a spell of work is over."""
+
+import ctypes
+import gc
+
+from mqd.clock import Clock
+from mqd.model.times import SECOND
+from mqd.services.periodic import PeriodicTask
+from mqd.storage.journal import Journal
+
+_QUIET_FOR = 2 * SECOND
+_WORTH_IT_AFTER = 0.05  # seconds of commits
+
+# Only glibc keeps freed memory, and has this function.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+
+
+class MemoryTrimmer:
+    def __init__(self, journal: Journal, clock: Clock) -> None:
+        self._journal = journal
+        self._worked = self._rested_at = 0.0
+        self._is_watching = False
+        self._periodic = PeriodicTask(clock, self._look)
+        self.run = self._periodic.run
+        journal.writer.after_commit.append(self._note_commit)
+
+    def _note_commit(self) -> None:
+        if not self._is_watching and self._journal.writer.worked > self._rested_at + _WORTH_IT_AFTER:
+            self._is_watching, self._worked = True, self._journal.writer.worked
+            self._periodic.due_in(_QUIET_FOR)
+
+    async def _look(self) -> int | None:
+        if not self._is_watching:
+            return None
+        before, self._worked = self._worked, self._journal.writer.worked
+        if self._worked - before > _WORTH_IT_AFTER:
+            return _QUIET_FOR
+        self._is_watching, self._rested_at = False, self._worked
+        await self._journal.drop_caches()
+        gc.collect()
+        if _malloc_trim:
+            _malloc_trim(0)
+        return None

@@ -1,0 +1,137 @@
+"""The daemon as a process: logging, signals, and what systemd needs to hear."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import uvloop
+
+from mqd import __version__, signals
+from mqd.clock import Clock
+from mqd.config import config_file
+from mqd.config import settings as config
+from mqd.config.units import DEFAULT_PORT
+from mqd.daemon import logs, preload
+from mqd.daemon.daemon import Daemon
+from mqd.model.errors import Fault
+from mqd.servers.descriptors import limit
+
+log = logging.getLogger("mqd")
+
+
+class _Service(Protocol):
+    async def run(self, on_ready: Callable[[str], None]) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def reload(self) -> object: ...
+
+
+def run(path: Path) -> None:
+    settings = _prepare(path)
+
+    def ready(url: str) -> None:
+        preload.watch_for_late_imports()
+        log.info("mqd %s is listening on %s, with its data in %s", __version__, url, settings.data_dir)
+        if not settings.relays:
+            log.warning("no relay is configured, so mail is held; add a [[relay]] to %s", path)
+
+    uvloop.run(_serve(Daemon(settings, Clock(), path.absolute()), ready))
+
+
+def run_worker(path: Path) -> None:
+    from mqd.worker.service import Worker
+
+    def ready(url: str) -> None:
+        preload.watch_for_late_imports()
+        log.info("mqd %s is working for %s", __version__, url)
+
+    uvloop.run(_serve(Worker(_prepare(path), Clock()), ready))
+
+
+def run_dev(path: Path | None, port: int | None, smtp_port: int | None) -> None:
+    from mqd.daemon import dev
+
+    async def serve(port: int) -> None:
+        async with dev.sandbox(port, smtp_port) as settings:
+            await _serve(Daemon(settings, Clock(), keyless=True), dev.greet)
+
+    _prepare(None)
+    if port is None:
+        port = config_file.load(path, only=("http",)).http.listen.port if path else DEFAULT_PORT
+    uvloop.run(serve(port))
+
+
+def _prepare(path: Path | None) -> config.Config:
+    """Read the config, and do what must come before the event loop exists."""
+    signals.catch_user_signals()
+    limit.raise_to_hard_limit()
+    settings = config_file.load(path) if path else config.Config()
+    logs.configure(settings.log)
+    limit.left_for_clients(settings, limit.already_open())  # libuv aborts if its own do not fit
+    preload.load_modules()
+    return settings
+
+
+async def _serve(daemon: _Service, announce: Callable[[str], None]) -> None:
+    systemd = _Systemd()
+
+    def ready(url: str) -> None:
+        announce(url)
+        systemd.tell("READY=1")
+        systemd.keep_alive()
+
+    def stop() -> None:
+        systemd.tell("STOPPING=1")
+        daemon.stop()
+
+    def reload() -> None:
+        try:
+            daemon.reload()
+        except Fault as fault:
+            log.error("%s; the old settings are still in use", fault)
+
+    def ignore(name: str) -> None:
+        log.warning("%s means nothing to mqd, which keeps running", name)
+
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stop)
+    loop.add_signal_handler(signal.SIGINT, stop)
+    loop.add_signal_handler(signal.SIGHUP, reload)
+    # Modules are never garbage, and a request makes many short-lived objects but few cycles.
+    gc.freeze()
+    gc.set_threshold(10_000)
+    await preload.start_resolver()
+    # Through the loop, because a signal can arrive in the middle of another line of the log.
+    signals.report_to(lambda name: loop.call_soon_threadsafe(ignore, name))
+    try:
+        await daemon.run(ready)
+    finally:
+        signals.report_to(None)
+
+
+class _Systemd:
+    """The sd_notify(3) protocol. Outside systemd it does nothing."""
+
+    def __init__(self) -> None:
+        # Taken out, so that a sendmail command does not inherit them.
+        self._address = os.environ.pop("NOTIFY_SOCKET", "")
+        self._watchdog = int(os.environ.pop("WATCHDOG_USEC", 0)) / 1e6
+
+    def tell(self, news: str) -> None:
+        if self._address:
+            address = "\0" + self._address[1:] if self._address.startswith("@") else self._address
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.sendto(news.encode(), socket.MSG_DONTWAIT, address)
+
+    def keep_alive(self) -> None:
+        if self._watchdog:
+            self.tell("WATCHDOG=1")
+            asyncio.get_running_loop().call_later(self._watchdog / 3, self.keep_alive)

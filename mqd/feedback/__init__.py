@@ -1,0 +1,1 @@
+"""What comes back after sending, and who is told: bounces, suppression and webhooks."""

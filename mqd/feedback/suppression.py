@@ -1,0 +1,170 @@
+"""Who must not be sent mail. It is asked for each mail as that leaves, so it holds even in mid-list.
+
+A Bloom filter of fixed size answers for nearly everybody else, and the journal for the rest.
+"""
+
+import asyncio
+import mmap
+import re
+from collections.abc import Iterable
+from operator import itemgetter
+from typing import Any
+
+from mqd.clock import Clock
+from mqd.mail import address, recipients
+from mqd.mail.recipients import REPORTED, Batch
+from mqd.mail.signed_tokens import Subscription
+from mqd.mail.table import Rows
+from mqd.model.errors import Invalid
+from mqd.model.records import Piece, address_of
+from mqd.model.states import Lane
+from mqd.model.times import iso
+from mqd.services.disk_guard import RECORD_SIZE, DiskGuard
+from mqd.storage import suppressions
+from mqd.storage.journal import Journal
+from mqd.storage.suppressions import Entry
+from mqd.text import from_spreadsheet, readable
+
+_BITS = 22  # of a place in the filter, which is 4 MB: a million addresses mislead it for one in 200
+_MASK = (1 << _BITS) - 1
+_STEP = 2000
+_SORTED_TOGETHER = 100_000
+_SCOPE = re.compile(r"all|bulk|list:\S(.{0,98}\S)?")
+
+
+def _place(written: str) -> tuple[int, int]:
+    number = hash(written.lower())
+    return number & _MASK, 1 << (number >> 32 & 7) | 1 << (number >> 40 & 7) | 1 << (number >> 48 & 7)
+
+
+class Suppression:
+    def __init__(self, journal: Journal, disk_guard: DiskGuard, clock: Clock) -> None:
+        self._journal = journal
+        self._disk_guard = disk_guard
+        self._clock = clock
+        self._filter = mmap.mmap(-1, _MASK + 1, mmap.MAP_PRIVATE)  # untouched pages cost no memory
+        self._is_loaded = self._is_empty = False
+
+    async def load(self) -> None:
+        """Start-up does not wait for this: until it ends, the journal is asked about everybody."""
+        self._is_empty, after = True, ""
+        while found := await self._journal.search(suppressions.addresses_after, after, _STEP):
+            self.expect(found)
+            after = found[-1]
+        self._is_loaded = True
+
+    def expect(self, addresses: Iterable[str]) -> None:
+        """Before they are written."""
+        self._is_empty, bits = False, self._filter
+        for at, marks in map(_place, addresses):
+            bits[at] |= marks
+
+    def reason(self, written: str, lane: int, list_name: str | None) -> str | None:
+        if self._is_loaded:
+            if self._is_empty:
+                return None
+            at, marks = _place(written)
+            if self._filter[at] & marks != marks:
+                return None
+        scopes = ("all", "bulk" if lane or list_name else "", f"list:{list_name}" if list_name else "")
+        found = self._journal.read_now(suppressions.reason, written, scopes)
+        return found and f"suppressed: {found}"
+
+    async def unsubscribe(self, subscription: Subscription) -> None:
+        self.expect([subscription.address])
+        await self._journal.writer.call(suppressions.unsubscribe, *subscription, self._clock.wall())
+
+    async def add(self, pieces: Iterable[Piece], scope: str, reason: str) -> dict[str, Any]:
+        """A file's `scope` and `reason` columns outrank the arguments."""
+        scope = _check_scope(scope)
+        added, offered, rejected_count = 0, 0, 0
+        rejected: list[dict[str, Any]] = []
+        waiting: list[Entry] = []
+        for batch in recipients.batches(pieces, "recipient"):
+            entries, bad = _entries(batch, scope, reason)
+            offered, rejected_count = offered + len(entries), rejected_count + len(bad)
+            rejected += bad[: REPORTED - len(rejected)]
+            waiting += entries
+            if len(waiting) >= _SORTED_TOGETHER:
+                added, waiting = added + await self._store(waiting), []
+            await asyncio.sleep(0)
+        added += await self._store(waiting)
+        if not offered:
+            first = f". {rejected[0]['value']!r}: {rejected[0]['reason']}" if rejected else ""
+            raise Invalid(f"recipient holds no good address{first}", "recipient")
+        return {
+            "added": added,
+            "duplicates": offered - added,
+            "rejected_count": rejected_count,
+            "rejected": rejected,
+        }
+
+    async def _store(self, entries: list[Entry]) -> int:
+        """In order, or each would rewrite a page of its own."""
+        entries.sort(key=itemgetter(0))
+        added = 0
+        for start in range(0, len(entries), _STEP):
+            some = entries[start : start + _STEP]
+            await self._disk_guard.claim(Lane.TRANSACTIONAL, RECORD_SIZE * len(some))
+            self.expect([entry[0] for entry in some])
+            added += await self._journal.writer.call(suppressions.add, some, self._clock.wall())
+        return added
+
+    async def remove(self, addresses: list[str], scope: str) -> dict[str, Any]:
+        """One scope at a time, so that lifting a bounce never undoes what a person asked for."""
+        removed, kept = await self._journal.writer.call(
+            suppressions.remove, list(map(_checked, addresses)), _check_scope(scope)
+        )
+        return {"removed": removed, "kept": kept}
+
+    async def page(self, written: str | None, cursor: str | None, limit: int) -> dict[str, Any]:
+        after, _, scope = (cursor or "").partition("\n")
+        rows = await self._journal.search(
+            suppressions.page, written and _checked(written), (after, scope), limit + 1
+        )
+        return {
+            "items": [
+                {"recipient": row[0], "scope": row[1], "reason": row[2], "created_at": iso(row[3])}
+                for row in rows[:limit]
+            ],
+            "cursor": "\n".join(rows[limit - 1][:2]) if len(rows) > limit else None,
+        }
+
+
+def _check_scope(scope: str) -> str:
+    kind, colon, name = scope.partition(":")
+    scope = kind.strip().lower() + colon + name.strip()
+    if not (_SCOPE.fullmatch(scope) and scope.isprintable()):
+        raise Invalid("scope must be all, bulk, or list: and a list's name", "scope")
+    return scope
+
+
+def _checked(written: str) -> str:
+    try:
+        return address_of(address.parse(written))
+    except address.BadAddress as error:
+        raise Invalid(f"{written[:300]!r}: {error}", "recipient") from None
+
+
+def _entries(batch: Batch, scope: str, reason: str) -> tuple[list[Entry], list[dict[str, Any]]]:
+    rows = batch if isinstance(batch, Rows) else None
+    given = batch.addresses if isinstance(batch, Rows) else batch
+    try:
+        columns = rows.values(("scope", "reason")) if rows else [{}] * len(given)
+    except ValueError as error:
+        raise Invalid(f"the file: {error}", "recipient") from None
+    entries, bad = [], []
+    for offset, (written, own) in enumerate(zip(given, columns, strict=True)):
+        try:
+            if rows and offset in rows.faults:
+                raise address.BadAddress(rows.faults[offset])
+            own_scope = _check_scope(from_spreadsheet(own["scope"])) if "scope" in own else scope
+            found = address_of(address.parse(from_spreadsheet(written) if rows else written))
+            why = readable(from_spreadsheet(own.get("reason", reason))[:500])  # SQLite may cut it at a NUL
+            entries.append((found, own_scope, why or "added"))
+        except (address.BadAddress, Invalid) as error:
+            bad.append(
+                {"value": written[:300], "reason": str(error)}
+                | ({"line": rows.lines[offset]} if rows else {})
+            )
+    return entries, bad

@@ -1,0 +1,217 @@
+"""Tells each endpoint the events after its cursor, in order and in batches, and bounds what waits for it."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from mqd.clock import Clock
+from mqd.config.settings import Webhook
+from mqd.mail.signed_tokens import SignedTokens
+from mqd.model.errors import Trouble, Unavailable
+from mqd.model.times import DAY, MINUTE, SECOND, iso
+from mqd.sending.window import Window
+from mqd.services.disk_guard import DiskGuard
+from mqd.services.periodic import PeriodicTask
+from mqd.storage import events
+from mqd.storage.journal import Journal
+from mqd.storage.writer import call_each
+
+log = logging.getLogger(__name__)
+
+MOST_WAITING = 2_000_000
+MOST_WAITING_ON_A_LOW_DISK = 10_000
+LONGEST_WAIT = 3 * DAY
+
+_BATCH = 250  # under the 100 KB that some frameworks stop at
+_DELAYS = (SECOND, 5 * SECOND, 15 * SECOND, MINUTE, 5 * MINUTE)
+_GATHERING = 0.05  # seconds
+_TIDY_EVERY = 5 * SECOND
+_FROM_REPORTS = ("mail.bounced", "mail.complained")
+
+# Takes the endpoint, the request's id, its time and its body. Gives the status, or else why there is none.
+Post = Callable[[Webhook, str, int, bytes], Awaitable[int | str]]
+
+
+class _Endpoint:
+    def __init__(self, settings: Webhook) -> None:
+        self.settings = settings
+        self.name = hashlib.sha256(settings.url.encode()).hexdigest()[:16]  # a URL may hold a secret
+        self.cursor: int | None = None
+        self.batch = _BATCH
+        self.failures = self.dropped = 0
+        self.error: str | None = None
+        self.failing_since: int | None = None
+        self.unjournalled: list[dict[str, Any]] = []
+        self.news = asyncio.Event()
+
+
+class Webhooks:
+    def __init__(
+        self, journal: Journal, window: Window, disk_guard: DiskGuard, tokens: SignedTokens, clock: Clock
+    ) -> None:
+        self.endpoints: list[_Endpoint] = []
+        self.are_wanted = False
+        self._journal = journal
+        self._disk_guard = disk_guard
+        self._signed_tokens = tokens
+        self._clock = clock
+        self._reconfigured = asyncio.Event()
+        self._tidying = PeriodicTask(clock, self._tidy)
+        window.listeners.append(self._wake)
+
+    def configure(self, settings: list[Webhook]) -> None:
+        """It holds for every outcome from the next commit on."""
+        endpoints, self.are_wanted = list(map(_Endpoint, settings)), bool(settings)
+
+        def subscribed(_: object, cursors: dict[str, int]) -> None:
+            for each in endpoints:
+                each.cursor = cursors[each.name]
+            self.endpoints = endpoints
+            self._reconfigured.set()
+            self._tidying.due_in(0)
+
+        arguments = ([each.name for each in endpoints], {kind for each in settings for kind in each.types})
+        self._journal.writer.submit(call_each, (events.subscribe, arguments), subscribed)
+
+    async def run(self, post: Post) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._tidying.run())
+            while True:
+                self._reconfigured.clear()
+                serving = [tasks.create_task(self._serve(each, post)) for each in self.endpoints]
+                await self._reconfigured.wait()
+                for task in serving:
+                    task.cancel()
+
+    async def alert(self, kind: str, part: str, detail: dict[str, Any]) -> None:
+        try:
+            await self._journal.writer.call(events.alert, kind, part, detail)
+        except Unavailable:  # which may be the very news
+            event = {
+                "id": f"evt_{os.urandom(12).hex()}",
+                "type": kind,
+                "timestamp": iso(self._clock.wall()),
+                "data": detail,
+            }
+            for each in self.endpoints:
+                if kind in each.settings.types:
+                    each.unjournalled = [*each.unjournalled[-100:], event]
+                    each.news.set()
+
+    async def status(self) -> list[dict[str, Any]]:
+        if not self.endpoints:
+            return []
+        first, last, _ = await self._journal.read(events.span)
+        return [
+            {
+                "host": each.settings.host,
+                "waiting": max(0, last - max(each.cursor or 0, first - 1)),
+                "dropped": each.dropped + max(0, first - 1 - (each.cursor or 0)),
+                "error": each.error,
+                "failing_since": iso(each.failing_since),
+            }
+            for each in self.endpoints
+        ]
+
+    def trouble(self, status: list[dict[str, Any]]) -> list[Trouble]:
+        return [
+            Trouble(
+                f"the webhook at {each['host']} fails: {each['error']}; {each['waiting']:,} events wait"
+                + (f", and {each['dropped']:,} were dropped" if each["dropped"] else ""),
+                "Mend the endpoint, or its [[webhook]]; `mqctl reload` tries it at once.",
+                each["failing_since"],
+            )
+            for each in status
+            if each["error"]
+        ]
+
+    def _wake(self) -> None:
+        for each in self.endpoints:
+            each.news.set()
+
+    async def _serve(self, endpoint: _Endpoint, post: Post) -> None:
+        settings, writer = endpoint.settings, self._journal.writer
+        while True:
+            endpoint.news.clear()
+            if urgent := endpoint.unjournalled[:1]:
+                await self._tell(endpoint, post, urgent[0]["id"], json.dumps(urgent), 1)
+                del endpoint.unjournalled[0]
+                continue
+            cursor = endpoint.cursor or 0
+            batch = await self._journal.search(events.after, cursor, endpoint.batch, settings.types)
+            if batch is None:
+                await endpoint.news.wait()
+                continue
+            data = msgspec.json.encode([self._as_posted(each) for each in batch.events])
+            name = f"msg_{hashlib.sha256(data).hexdigest()[:24]}"
+            if batch.events and not await self._tell(endpoint, post, name, data.decode(), len(batch.events)):
+                continue
+            if dropped := batch.first - cursor - 1:
+                endpoint.dropped += dropped
+                log.warning(
+                    "%d events waited too long for the webhook at %s, and were dropped",
+                    dropped,
+                    settings.host,
+                )
+            endpoint.cursor = batch.last
+            writer.call(events.advance, endpoint.name, batch.last)  # if it is lost, events are told twice
+            if batch.last - batch.first + 1 < endpoint.batch:
+                await asyncio.sleep(_GATHERING)
+
+    def _as_posted(self, event: events.Event) -> dict[str, Any]:
+        data: dict[str, Any] | msgspec.Raw
+        if (mail := event.mail) is None:
+            data = msgspec.Raw(event.detail or "null")
+        else:
+            data = {
+                "id": mail.public_id,
+                "message_id": mail.message_id
+                or self._signed_tokens.message_id(
+                    mail.token, mail.accepted, mail.delivery_id, mail.id_domain
+                ),
+                "recipient": mail.recipient,
+                "tags": mail.tags,
+                "relay": mail.relay,
+                "reply": mail.reply,
+                "report": mail.report_kind,
+            }
+            if event.type in _FROM_REPORTS:
+                data["proven"] = not mail.is_unproven
+        return {"id": event.id, "type": event.type, "timestamp": event.timestamp, "data": data}
+
+    async def _tell(self, endpoint: _Endpoint, post: Post, name: str, data: str, count: int) -> bool:
+        """Tries until it is taken. Says no if it should be sent in smaller parts."""
+        host = endpoint.settings.host
+        body = f'{{"type":"events","timestamp":"{iso(self._clock.wall())}","data":{data}}}'.encode()
+        while True:
+            answer = await post(endpoint.settings, name, self._clock.wall() // SECOND, body)
+            if isinstance(answer, int) and 200 <= answer < 300:
+                if endpoint.error:
+                    log.info("the webhook at %s works again", host)
+                endpoint.failures, endpoint.error, endpoint.failing_since = 0, None, None
+                return True
+            if answer == 413 and count > 1:
+                endpoint.batch = count // 2
+                return False
+            error = f"it answers {answer}" if isinstance(answer, int) else answer
+            if endpoint.error is None:
+                endpoint.failing_since = self._clock.wall()
+                log.warning("the webhook at %s fails: %s", host, error)
+            endpoint.error, endpoint.failures = error, endpoint.failures + 1
+            await self._clock.sleep(_DELAYS[min(endpoint.failures, len(_DELAYS)) - 1])
+
+    async def _tidy(self) -> int | None:
+        first, last, oldest_at = await self._journal.read(events.span)
+        most = MOST_WAITING_ON_A_LOW_DISK if self._disk_guard.status()[1] else MOST_WAITING
+        through = max(last - most, min((each.cursor or 0 for each in self.endpoints), default=last))
+        before = self._clock.wall() - LONGEST_WAIT
+        if first < last and (first <= through or (oldest_at or 0) < before):
+            while await self._journal.writer.call(events.prune, through, before):
+                pass
+        return _TIDY_EVERY if self.endpoints else None

@@ -1,0 +1,1 @@
+"""Takes a submission from any server through its checks to its commit."""

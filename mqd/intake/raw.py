@@ -1,0 +1,227 @@
+"""Makes a submission of a mail that arrived whole, by SMTP, sendmail or HTTP."""
+
+import hashlib
+import re
+from contextlib import suppress
+from itertools import islice
+
+import msgspec
+from msgspec import Struct
+
+from mqd.config.settings import Config
+from mqd.intake.aliases import NoAlias, has_domain, resolve
+from mqd.intake.loops import earlier_ids_of
+from mqd.intake.submission import Draft, Features, Submission
+from mqd.mail import address, headers, plaintext
+from mqd.mail.compose import Sender
+from mqd.mail.raw import entity
+from mqd.mail.raw.entity import Entity
+from mqd.mail.raw.refit import Allowed, refit
+from mqd.model.errors import Invalid, TooLarge
+from mqd.model.records import MAX_SUBJECT, Content, Extras, Raw, address_of
+from mqd.model.states import check_lane
+
+MAX_HEADERS_SIZE = 512 << 10
+
+_MOST_BOUNDARIES = 20_000
+_MOST_LOCAL_NAMES = 1000  # each one is looked up among the machine's users
+_QUICK_MAIL = 256 << 10
+_QUICK_ADDRESSES = 16 << 10
+_TEXT_ON_RECORD = 8 << 10
+_REMOVED = (b"bcc", b"resent-bcc", b"x-mqd-lane")
+_STRAY_BCC = re.compile(
+    rb"^(?:resent-)?bcc[ \t]*+:[^\r]*+\r\n(?:[ \t][^\r]*+\r\n)*+", re.IGNORECASE | re.MULTILINE
+)
+_ANY_ADDRESSING = re.compile(rb"^(?:to|cc|from|subject):", re.IGNORECASE | re.MULTILINE)
+_EMPTY_LINE = re.compile(rb"\n\r?\n")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+
+
+class RawMail(Struct, kw_only=True):
+    data: bytes
+    via: str  # for the Received header
+    recipients: list[str] = []
+    reads_headers: bool = False  # To, Cc and Bcc name further recipients
+    sender: str | None = None  # of the envelope. "" is the null sender; None takes the From header's
+    sender_name: str | None = None  # for a From header that has to be added
+    utf8: bool = False  # the client declared SMTPUTF8
+    lane: str | None = None
+    send_at: str | float | None = None
+    expires_at: str | float | None = None
+    idempotency_key: str | None = None
+
+
+class Prepared(Struct):
+    submission: Submission
+    draft: Draft
+    recipients: list[str]
+    earlier_ids: list[str]  # of messages that this mail may have been, going by its headers
+
+
+def fault_in(written: str) -> str | None:
+    try:
+        address.parse(written)
+    except address.BadAddress as error:
+        return str(error)
+    return None
+
+
+def too_large(limit: int) -> TooLarge:
+    return TooLarge(f"a mail may have {limit:,} bytes (limits.message_size)", "raw")
+
+
+def is_slow_to_prepare(raw: RawMail) -> bool:
+    """Then `prepare` should run in a thread. Headers and addresses are far slower to read than a body."""
+    data = raw.data
+    if len(data) > _QUICK_MAIL or sum(map(len, raw.recipients)) + len(raw.recipients) > _QUICK_ADDRESSES:
+        return True
+    return len(data) > _QUICK_ADDRESSES and not _EMPTY_LINE.search(data, 0, _QUICK_ADDRESSES)
+
+
+def prepare(raw: RawMail, config: Config, default: Sender) -> Prepared:
+    mail = _parse(raw.data, config)
+    values = {name: entity.value_of(lines) for name, lines in reversed(mail.fields)}
+    recipients = _recipients(raw, mail, config)
+    lane = raw.lane or values.get(b"x-mqd-lane", b"").decode(errors="replace").lower() or None
+    mail.fields = [field for field in mail.fields if field[0] not in _REMOVED]
+    author = _author(mail, raw, default)
+    if len(to := values.get(b"to", b"").decode("latin-1")) < 400 and to and not has_domain(to):
+        with suppress(Invalid):
+            if (alias := resolve(to, config)) != [to] and set(alias) <= set(recipients):
+                mail.set(b"To", headers.mailboxes(map(address.parse, alias), False).encode())
+
+    subject = _CONTROL.sub(
+        " ", entity.words(mail.header_text(values.get(b"subject", b"")[: 4 * MAX_SUBJECT]))
+    )
+    content = Content(author, None, author.rpartition("@")[2], subject[:MAX_SUBJECT], _text(mail))
+    refit(mail, Allowed(eight_bit_body=True, eight_bit_headers=True))
+    content.extras = Extras(
+        together=True, raw=Raw(bytes(mail), _envelope_sender(raw, author), raw.via, raw.utf8)
+    )
+    is_bulk = (
+        b"list-unsubscribe" in values
+        or b"list-id" in values
+        or values.get(b"precedence", b"").lower() == b"bulk"
+    )
+    message_id = _CONTROL.sub("", mail.header_text(values.get(b"message-id", b"")[:1000])) or None
+    draft = Draft(content, check_lane(lane, "lane" if raw.lane else "X-Mqd-Lane"), is_bulk, message_id)
+    if raw.idempotency_key is not None:
+        asked = msgspec.structs.replace(raw, data=hashlib.sha256(raw.data).digest(), via="")
+        draft.fingerprint = msgspec.json.encode(asked)
+    submission = Submission(
+        "",
+        "",
+        [recipients],
+        None,
+        None,
+        raw.expires_at,
+        raw.idempotency_key,
+        None if raw.send_at is None else Features(send_at=raw.send_at),
+    )
+    return Prepared(submission, draft, recipients, earlier_ids_of(mail, message_id or ""))
+
+
+def _parse(data: bytes, config: Config) -> Entity:
+    if len(data) > (limit := config.limits.message_size):
+        raise too_large(limit)
+    given = data.removeprefix(b"\xef\xbb\xbf")
+    data = entity.with_crlf(given)
+    is_normalised = data is not given
+    if data.startswith(b"From ") and not entity.FIELD.match(data):  # an mbox's separator
+        data = data.partition(b"\r\n")[2]
+    end = data.find(b"\r\n\r\n", 0, MAX_HEADERS_SIZE)
+    if end < 0 and len(data) > MAX_HEADERS_SIZE and entity.FIELD.match(data):
+        raise TooLarge(f"a mail's headers may have {MAX_HEADERS_SIZE:,} bytes", "raw")
+    mail = Entity(data)
+    if len(mail.fields) == entity.MOST_FIELDS:
+        raise TooLarge(f"a mail may have {entity.MOST_FIELDS - 1:,} headers", "raw")
+    # A line that is no header ends the headers early, and a Bcc below it must not turn into text.
+    stray = (len(data) if end < 0 else end + 2) - (len(data) - len(mail.body))
+    if stray > 0 and (mail.fields or _ANY_ADDRESSING.search(mail.body, 0, stray)):
+        mail.fields += [
+            (lines.partition(b":")[0].strip().lower(), lines)
+            for lines in _STRAY_BCC.findall(mail.body[:stray])
+        ]
+        mail.body = _STRAY_BCC.sub(b"", mail.body[:stray]) + mail.body[stray:]
+    if (
+        mail.content_type.startswith((b"multipart/", b"message/"))
+        and data.count(b"\r\n--") > _MOST_BOUNDARIES
+    ):
+        raise TooLarge(f"a mail may have {_MOST_BOUNDARIES:,} lines that begin with two hyphens", "raw")
+    if is_normalised and (b"\0" in data or not data.isascii()) and any(map(_is_binary, mail.leaves())):
+        raise Invalid(
+            "a part is binary, and line ends in it cannot be told from data; encode it in base64", "raw"
+        )
+    return mail
+
+
+def _is_binary(part: Entity) -> bool:
+    if part.encoding != b"binary" or part.content_type.startswith((b"text/", b"message/")):
+        return False
+    return b"\0" in part.body or part.body.decode(errors="ignore").encode() != part.body
+
+
+def _recipients(raw: RawMail, mail: Entity, config: Config) -> list[str]:
+    given = [each for typed in raw.recipients for each in (_addresses(typed) if "," in typed else [typed])]
+    if raw.reads_headers:
+        resent = [lines for name, lines in mail.fields if name in (b"resent-to", b"resent-cc", b"resent-bcc")]
+        for lines in resent or [lines for name, lines in mail.fields if name in (b"to", b"cc", b"bcc")]:
+            given += _addresses(mail.header_text(entity.value_of(lines)))
+    if len(given) > _MOST_LOCAL_NAMES and sum(not has_domain(each) for each in given) > _MOST_LOCAL_NAMES:
+        raise TooLarge(f"a mail may have {_MOST_LOCAL_NAMES:,} recipients with no domain", "recipient")
+    found, unknown = [], None
+    for each in given:
+        try:
+            found += resolve(each, config)
+        except NoAlias:
+            raise  # the mail can wait for one
+        except Invalid as error:
+            found.append(each)  # reported like any bad address
+            unknown = unknown or error
+    if unknown and not any("@" in each for each in found):
+        raise unknown
+    return found
+
+
+def _addresses(value: str) -> list[str]:
+    return [written for _, written in entity.mailboxes(value)]
+
+
+def _checked(written: str) -> str | None:
+    try:
+        return address_of(address.parse(written))
+    except address.BadAddress:
+        return None
+
+
+def _author(mail: Entity, raw: RawMail, default: Sender) -> str:
+    """The From header's address. One with no domain, as cron writes it, is as good as missing."""
+    name, written = next(iter(entity.mailboxes(mail.header_text(mail.get(b"from")))), ("", ""))
+    given = _checked(raw.sender) if raw.sender and has_domain(raw.sender) else None
+    if has_domain(written):
+        return _checked(written) or given or default[0]
+    name = entity.words(name[:1000]) or raw.sender_name or ("" if given else default[1] or "")
+    mail.set(
+        b"From", headers.mailbox(given or default[0], _CONTROL.sub(" ", name)[: address.MAX_NAME]).encode()
+    )
+    return given or default[0]
+
+
+def _envelope_sender(raw: RawMail, author: str) -> str:
+    if raw.sender in ("", "<>"):
+        return ""
+    if raw.sender is None or not has_domain(raw.sender):
+        return author
+    try:
+        return address_of(address.parse(raw.sender))
+    except address.BadAddress as error:
+        raise Invalid(f"from: {error}", "from") from None
+
+
+def _text(mail: Entity) -> str:
+    """The start of what the mail says, for the record."""
+    for part in islice(mail.leaves(), 10):
+        if (kind := part.content_type) in (b"text/plain", b"text/html"):
+            text = part.as_text(part.decoded(_TEXT_ON_RECORD)).replace("\r\n", "\n").replace("\0", "")
+            return text if kind == b"text/plain" else plaintext.from_html(text)
+    return ""

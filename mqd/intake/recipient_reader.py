@@ -1,0 +1,98 @@
+"""Reads who a submission is for, in batches of checked recipients without repeats."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from mqd.intake.submission import Submission
+from mqd.mail import recipients
+from mqd.mail.recipients import Batch
+from mqd.mail.table import Rows
+from mqd.model.errors import Invalid, TooLarge
+from mqd.model.records import Extras, Mailbox, Piece
+
+MAX_SHOWN = 1000
+
+
+class RecipientReader:
+    def __init__(self, submission: Submission, limit: int) -> None:
+        self.recipient_filter = recipients.RecipientFilter()
+        self.own_values: dict[str, Any] = {}  # of a shared mail's one `recipient`
+        self._limit = limit
+        self._count = 0
+        self._fields: list[tuple[str, Iterable[Piece] | None]] = [("recipient", submission.recipients)]
+        self.together = False
+        if features := submission.features:
+            if submission.recipients is not None and features.to is not None:
+                problem = "give recipient, for private copies, or to, for one shared mail, but not both"
+                raise Invalid(problem, "to")
+            shared = [("to", features.to), ("cc", features.cc), ("bcc", features.bcc)]
+            self._fields += shared
+            self.together = any(pieces is not None for _, pieces in shared)
+        if submission.recipients is None and not self.together:
+            raise Invalid("recipient is missing or empty", "recipient")
+
+    def read(self, extras: Extras | None) -> Iterator[tuple[Batch, list[Mailbox]]]:
+        """Each batch as given, and those of it that are kept. A shared mail's To and Cc go into `extras`."""
+        recipient_filter = self.recipient_filter
+        for field, pieces in self._fields:
+            if pieces is None:
+                continue
+            recipient_filter.turn_to(field)
+            before, rejected = (
+                recipient_filter.accepted + recipient_filter.duplicates,
+                len(recipient_filter.rejected),
+            )
+            for batch in recipients.batches(pieces, field):
+                self._count += len(batch)
+                check_count(self._count, self._limit)
+                kept = recipient_filter.filter(batch)
+                if self.together and extras:
+                    self._share(field, batch, kept, extras)
+                yield batch, kept
+            # Without its main recipient, a shared mail is not what was meant.
+            if recipient_filter.accepted + recipient_filter.duplicates == before and (
+                (recipient_filter.offered and field == "to") or field == "recipient"
+            ):
+                raise _nobody(field, recipient_filter.rejected[rejected:])
+        if not recipient_filter.accepted:
+            raise _nobody(recipient_filter.field, recipient_filter.rejected)
+
+    def _share(self, field: str, batch: Batch, kept: list[Mailbox], extras: Extras) -> None:
+        extras.together = True
+        if field == "recipient" and self.recipient_filter.accepted > 1:
+            raise Invalid(
+                "cc and bcc go with to, or with a single recipient, but not with a list", "recipient"
+            )
+        if field != "bcc":
+            (extras.cc if field == "cc" else extras.to).extend(kept)
+        if len(extras.to) + len(extras.cc) > MAX_SHOWN:
+            problem = (
+                f"to and cc may have {MAX_SHOWN:,} addresses, which everybody sees; for a list, use recipient"
+            )
+            raise TooLarge(problem, field)
+        if isinstance(batch, Rows):
+            if field in ("to", "cc"):
+                raise Invalid(f"a file in {field} would show everybody the list; use recipient or bcc", field)
+            if field == "recipient" and batch.has_values:
+                raise Invalid("a recipient file with values cannot go with cc or bcc", field)
+        elif own := next(
+            (each["vars"] for each in batch if isinstance(each, dict) and each.get("vars")), None
+        ):
+            if field != "recipient":
+                raise Invalid(
+                    f"one mail is shared, so {field} can have no vars; use the request's vars", field
+                )
+            self.own_values = own
+
+
+def check_count(count: int, limit: int) -> None:
+    if count > limit:
+        raise TooLarge(f"a request may have {limit:,} recipients (limits.recipients)", "recipient")
+
+
+def _nobody(field: str, rejected: list[recipients.Rejected]) -> Invalid:
+    if not rejected:
+        return Invalid(f"{field} holds no address", field)
+    first = rejected[0]
+    line = f" on line {first.line}" if first.line else ""
+    return Invalid(f"{field} holds no good address. {first.value!r}{line}: {first.reason}", field)

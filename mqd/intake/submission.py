@@ -1,0 +1,216 @@
+"""What a front door hands in, and the checks that make a mail's content of it."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from mqd.config.settings import Config
+from mqd.mail import address, attachments, headers, nesting, plaintext, recipients
+from mqd.mail.compose import Sender
+from mqd.mail.senders import parse_sender
+from mqd.model.errors import Invalid, TooLarge
+from mqd.model.records import MAX_SUBJECT, Attachment, Content, Extras, Mailbox, Piece
+from mqd.model.states import Lane, check_lane
+
+MAX_ATTACHMENTS = 100
+MAX_HEADERS = 100
+MAX_HEADERS_SIZE = 32 << 10
+MAX_REPLY_TO = 20
+MAX_TAGS = 75
+MAX_TAG = 600
+MAX_LIST_NAME = 100
+
+_IN_A_THREAD_ABOVE = 32 << 10
+_CONTROL = re.compile(r"[\x00\r\n]")
+
+
+class Features(Struct, kw_only=True, gc=False):
+    """What goes beyond plain text to private recipients."""
+
+    html: str | None = None
+    to: Iterable[Piece] | None = None
+    cc: Iterable[Piece] | None = None
+    bcc: Iterable[Piece] | None = None
+    reply_to: Iterable[Piece] | None = None
+    headers: dict[str, str] = {}
+    tags: list[str] = []
+    attachments: list[Attachment] = []
+    values: dict[str, Any] = {}
+    send_at: str | float | None = None
+    list_name: str | None = None
+
+
+class Submission(Struct, gc=False):
+    subject: str
+    body: str | None
+    recipients: Iterable[Piece] | None
+    sender: str | None = None
+    lane: str | None = None
+    expires_at: str | float | None = None
+    idempotency_key: str | None = None
+    features: Features | None = None
+
+
+class Draft(Struct, gc=False):
+    content: Content
+    lane: Lane | None  # as asked for
+    is_bulk: bool = False  # by its headers
+    message_id: str | None = None
+    tags: list[str] | None = None
+    warnings: list[str] | None = None
+    fingerprint: bytes | None = None  # of a raw mail and its envelope
+
+
+def check(submission: Submission, config: Config, default: Sender) -> Draft:
+    subject, body, features = submission.subject, submission.body, submission.features
+    if _CONTROL.search(subject):
+        raise Invalid("subject holds a line break or a NUL", "subject")
+    if len(subject) > MAX_SUBJECT:
+        raise TooLarge(f"subject may have {MAX_SUBJECT} characters", "subject")
+    if body is None and not (features and features.html):
+        raise Invalid("body is missing; give body, html or both", "body")
+    room = _check_text("body", body or "", config.limits.message_size, config)
+    sender, name = default
+    if submission.sender is not None:
+        try:
+            sender, name = parse_sender(submission.sender)
+        except address.BadAddress as error:
+            raise Invalid(f"from: {error}", "from") from None
+    named = submission.sender is not None or config.mail.sender is not None
+    content = Content(sender if named else None, name, sender.rpartition("@")[2], subject, body or "")
+    draft = Draft(content, check_lane(submission.lane, "lane"))
+    if features:
+        if features.values and nesting.is_too_deep([features.values]):
+            raise nesting.too_deep("vars")
+        html = features.html or None
+        room = _check_text("html", html or "", room, config)
+        content.extras = Extras(
+            html=html,
+            body_is_derived=bool(html and not body),
+            reply_to=_check_reply_to(features.reply_to or ()),
+            headers=_check_headers(features.headers, draft),
+            attachments=_check_attachments(features.attachments, html, room, config),
+        )
+        draft.tags = _check_tags(features.tags)
+        if features.list_name:
+            content.extras.mailing, draft.is_bulk = _check_list(features.list_name, features, config), True
+    return draft
+
+
+async def derive_body(content: Content) -> None:
+    if (extras := content.extras) and extras.body_is_derived and (html := extras.html):
+        large = len(html) > _IN_A_THREAD_ABOVE
+        content.body = (
+            await asyncio.to_thread(plaintext.from_html, html) if large else plaintext.from_html(html)
+        )
+
+
+def unmatched_images(content: Content) -> list[str]:
+    if content.extras and content.html and "cid:" in content.html:
+        names = attachments.unmatched(content.html, content.extras.attachments)
+        return [f"html shows cid:{name}, and no attachment has that name or content_id" for name in names[:5]]
+    return []
+
+
+def too_many_attachments() -> TooLarge:
+    return TooLarge(f"a mail may have {MAX_ATTACHMENTS} attachments", "attachments")
+
+
+def _check_list(name: str, features: Features, config: Config) -> tuple[str, str]:
+    if not (name.strip() and name.isprintable() and len(name) <= MAX_LIST_NAME):
+        raise Invalid(f"list must be a name of up to {MAX_LIST_NAME} printable characters", "list")
+    if config.http.public_url is None:
+        raise Invalid(
+            "list adds unsubscribe links, which need public_url under [http] in mqd's config", "list"
+        )
+    if features.to or features.cc or features.bcc:
+        raise Invalid(
+            "each person needs a link of their own, so list goes with recipient, not to, cc or bcc", "list"
+        )
+    if any(each.lower().startswith("list-unsubscribe") for each in features.headers):
+        raise Invalid("list adds the List-Unsubscribe headers itself; leave out one or the other", "list")
+    return name.strip(), config.http.public_url
+
+
+def _check_text(field: str, text: str, room: int, config: Config) -> int:
+    """Gives the bytes that the mail may still have."""
+    if len(text) > room or (room := room - len(text if text.isascii() else text.encode())) < 0:
+        raise _too_large(field, config)
+    if "\0" in text:
+        raise Invalid(f"{field} holds a NUL character, which mail cannot carry", field)
+    return room
+
+
+def _too_large(field: str, config: Config) -> TooLarge:
+    limit = config.limits.message_size
+    return TooLarge(
+        f"body, html and attachments may have {limit:,} bytes together (limits.message_size)", field
+    )
+
+
+def _check_attachments(
+    given: list[Attachment], html: str | None, room: int, config: Config
+) -> list[Attachment]:
+    if len(given) > MAX_ATTACHMENTS:
+        raise too_many_attachments()
+    if sum(len(attachment.content) for attachment in given) > room:
+        raise _too_large("attachments", config)
+    checked = [attachments.checked(each, html, f"attachments[{number}]") for number, each in enumerate(given)]
+    ids = [attachment.content_id for attachment in checked if attachment.content_id]
+    if twice := next((each for each in ids if ids.count(each) > 1), None):
+        raise Invalid(f"two attachments have the content_id {twice}", "attachments")
+    return checked
+
+
+def _check_reply_to(pieces: Iterable[Piece]) -> list[Mailbox]:
+    recipient_filter, found = recipients.RecipientFilter(), []
+    recipient_filter.turn_to("reply_to")
+    for batch in recipients.batches(pieces, "reply_to"):
+        found += recipient_filter.filter(batch)
+        if recipient_filter.rejected:
+            raise Invalid(f"reply_to: {recipient_filter.rejected[0].reason}", "reply_to")
+        if recipient_filter.offered > MAX_REPLY_TO:
+            raise TooLarge(f"reply_to may have {MAX_REPLY_TO} addresses", "reply_to")
+    return found
+
+
+def _check_headers(given: dict[str, str], draft: Draft) -> list[tuple[str, str]]:
+    """Gives those that are sent as they are, and notes in `draft` what the others say."""
+    if len(given) > MAX_HEADERS or sum(map(len, given.values())) > MAX_HEADERS_SIZE:
+        raise TooLarge(
+            f"headers may be {MAX_HEADERS}, with {MAX_HEADERS_SIZE:,} characters in all", "headers"
+        )
+    lines, seen = [], set()
+    for name, value in given.items():
+        field, kind = f"headers.{name[:80]}", name.lower()
+        try:
+            text = headers.custom(name, value)
+        except headers.BadHeader as error:
+            raise Invalid(f"{field!r} {error}", field) from None
+        if kind in seen:
+            raise Invalid(f"{field} is given more than once", field)
+        seen.add(kind)
+        if kind == "x-mqd-lane":
+            lane = check_lane(text.lower(), field)
+            draft.lane = lane if draft.lane is None else draft.lane
+        elif kind == "message-id":
+            draft.message_id = text
+        elif text:
+            lines.append((name, text))
+            draft.is_bulk |= kind in ("list-unsubscribe", "list-id") or (kind, text.lower()) == (
+                "precedence",
+                "bulk",
+            )
+    return lines
+
+
+def _check_tags(given: list[str]) -> list[str] | None:
+    if len(given) > MAX_TAGS:
+        raise TooLarge(f"a mail may have {MAX_TAGS} tags", "tags")
+    tags = list(dict.fromkeys(tag.strip() for tag in given))
+    if not all(tag.isprintable() and 0 < len(tag) <= MAX_TAG for tag in tags):
+        raise Invalid(f"each of tags must be 1 to {MAX_TAG} printable characters", "tags")
+    return tags or None

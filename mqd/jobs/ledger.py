@@ -1,0 +1,235 @@
+"""Keeps the tubes in memory in step with the journal.
+
+Every change to a stored job goes one way: it is claimed, so that nobody else has it; then it is saved or
+deleted; and after the commit the counts and the window follow. So both are exact without a read.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mqd.clock import Clock
+from mqd.jobs.tube import Tube
+from mqd.model.errors import Unavailable
+from mqd.model.jobs import DELAYED, Job, JobState
+from mqd.scheduler.flow import REFILL, Flow
+from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.turns import RouteQueue
+from mqd.storage import jobs as stored
+from mqd.storage.journal import Journal
+from mqd.storage.writer import OnFailure, read_each
+
+MOST_TUBES = 10_000
+
+_WINDOW_BUDGET = 8 * REFILL  # shared out among the windows, so many tubes take little more memory than a few
+_LEAST_REFILL = 2
+_CACHE_SIZE = 8 << 20
+_CACHE_ENTRY_SIZE = 200
+
+Done = Callable[[], object]
+
+
+class Commit:
+    """Lets a coroutine wait for a change that reports by callback."""
+
+    def __init__(self) -> None:
+        self._ended = asyncio.Event()
+        self._error: Unavailable | None = None
+
+    def done(self) -> None:
+        self._ended.set()
+
+    def failed(self, error: Unavailable) -> None:
+        self._error = error
+        self._ended.set()
+
+    async def wait(self) -> None:
+        await self._ended.wait()
+        if self._error:
+            raise self._error
+
+
+class Ledger:
+    def __init__(self, journal: Journal, clock: Clock) -> None:
+        self.tubes: dict[str, Tube] = {}
+        self.scheduler: Scheduler[Job] = Scheduler(RouteQueue())
+        self.puts = self.deletes = 0
+        self.on_change: Callable[[Tube], None] = lambda _: None
+        self.on_delay: Callable[[int], None] = lambda _: None
+        self._journal = journal
+        self._writer = journal.writer
+        self._clock = clock
+        self._windows: dict[int, Tube] = {}  # by flow
+        self._last_flow = 0
+        self._packs: dict[int, bytes] = {}
+        self._cached = 0
+
+    async def load(self) -> None:
+        self.tubes = {row[0]: Tube(*row) for row in await self._journal.read(stored.tubes)}
+        for name, span, until in await self._journal.read(stored.pauses):
+            self.set_pause(tube := self.tube(name), span, until)
+            self._drop_if_unused(tube)
+
+    def tube(self, name: str) -> Tube:
+        return self.tubes.get(name) or self.tubes.setdefault(name, Tube(name))
+
+    def check_room_for(self, name: str) -> None:
+        if name not in self.tubes and len(self.tubes) >= MOST_TUBES:
+            raise Unavailable(
+                f"there are {MOST_TUBES:,} queues already; one goes when it is empty and unused"
+            )
+
+    def use(self, name: str) -> Tube:
+        """Keep a tube in being until `leave`."""
+        self.check_room_for(name)
+        tube = self.tube(name)
+        tube.users += 1
+        return tube
+
+    def leave(self, tube: Tube) -> None:
+        tube.users -= 1
+        self._drop_if_unused(tube)
+
+    def set_pause(self, tube: Tube, span: int | None, until: int | None) -> None:
+        if tube.pause_timer:
+            tube.pause_timer.cancel()
+        tube.pause, tube.paused_until = span, until or 0
+        tube.pause_timer = (
+            self._clock.call_at(until, partial(self._end_pause, tube)) if span and until else None
+        )
+        tube.holds_up_waiters = True
+        self.on_change(tube)
+
+    def open_window(self, tube: Tube) -> Flow[Job]:
+        self._last_flow -= 2
+        refill = min(REFILL, max(_LEAST_REFILL, _WINDOW_BUDGET // (len(self._windows) + 1)))
+        flow = tube.flow = self.scheduler.open(self._last_flow, refill)
+        self._windows[flow.id] = tube
+        if tube.ready:
+            self.scheduler.reload(flow.id, 0)
+            self._refill()
+        return flow
+
+    def take(self, job: Job) -> None:
+        """Claim the first job of a window."""
+        self.scheduler.take(job, 0)
+        flow = self._windows[job.flow].flow
+        if flow and not flow.heap and flow.horizon:  # its workers outrun it
+            flow.refill = min(REFILL, 2 * flow.refill)
+        if self.scheduler.needs_refill:
+            self._refill()
+
+    def claim(self, jobs: Sequence[Job]) -> list[Job]:
+        """Those that nobody has. For the callback of a read through the writer, when they are up to date."""
+        free = [job for job in jobs if job.id not in self.scheduler.leased]
+        for job in free:
+            flow = self.tubes[job.tube].flow
+            job.flow = flow.id if flow and job.ready_at < DELAYED else 0
+        self.scheduler.take_out(free)
+        self._refill()
+        return free
+
+    def unclaim(self, jobs: Sequence[Job]) -> None:
+        """Unchanged."""
+        self._settle(jobs, jobs)
+
+    def added(self, jobs: Sequence[Job]) -> None:
+        self.puts += len(jobs)
+        for job in jobs:
+            self.tube(job.tube).puts += 1
+        self._settle((), jobs)
+
+    def save(
+        self, claimed: Sequence[Job], changed: list[Job], done: Done, failed: OnFailure | None = None
+    ) -> None:
+        """Ends the claim, unless a job is now reserved. Without `failed`, it is tried until it commits."""
+
+        def committed(*_: object) -> None:
+            self._settle(claimed, changed)
+            done()
+
+        def give_up(error: Unavailable) -> None:
+            self.unclaim(claimed)
+            if failed:
+                failed(error)
+
+        self._writer.submit(stored.save, changed, committed, give_up if failed else None)
+
+    def delete(self, claimed: list[Job], done: Done) -> None:
+        def committed(*_: object) -> None:
+            self.deletes += len(claimed)
+            for job in claimed:
+                self.tubes[job.tube].deletes += 1
+            self._settle(claimed, ())
+            done()
+
+        self._writer.submit(stored.delete, claimed, committed)
+
+    def payload(self, job: Job) -> bytes | None:
+        """None if an unclaimed job has just been deleted."""
+        pack = self._packs.get(job.pack)
+        if pack is None:
+            if (pack := self._journal.read_now(stored.pack, job.pack)) is None:
+                return None
+            self._packs[job.pack] = pack
+            self._cached += len(pack) + _CACHE_ENTRY_SIZE
+            if self._cached > _CACHE_SIZE:
+                self._packs, self._cached = {}, 0
+        return pack[job.start : job.start + job.size]
+
+    def _settle(self, before: Sequence[Job], after: Sequence[Job]) -> None:
+        tubes, scheduler = self.tubes, self.scheduler
+        touched: dict[Tube, None] = {}
+        for job in before:
+            touched[tube := tubes[job.tube]] = None
+            tube.count(job, -1)
+            del scheduler.leased[job.id]
+        for job in after:
+            touched[tube := tubes[job.tube]] = None
+            tube.count(job, 1)
+            if job.is_reserved:
+                scheduler.leased[job.id] = job
+            elif job.ready_at < DELAYED:
+                if tube.flow:
+                    job.flow = tube.flow.id
+                    scheduler.offer(job, 0)
+            elif job.state is JobState.DELAYED:
+                self.on_delay(job.ready_at)
+        for tube in touched:
+            if tube.waiters:
+                self.on_change(tube)
+            elif not tube.users:
+                self._drop_if_unused(tube)
+
+    def _end_pause(self, tube: Tube) -> None:
+        self.set_pause(tube, 0, None)
+        self._writer.submit(stored.set_pauses, (tube.name, 0, None), lambda *_: None)
+
+    def _drop_if_unused(self, tube: Tube) -> None:
+        if tube.users or tube.size or tube.pause is None or self.tubes.get(tube.name) is not tube:
+            return
+        del self.tubes[tube.name]
+        if tube.pause:
+            self._end_pause(tube)
+        if tube.flow:
+            del self._windows[tube.flow.id]
+            self.scheduler.close(tube.flow)
+
+    def _refill(self) -> None:
+        # Through the writer, so that what is read is ordered with every change.
+        for flow, count in self.scheduler.refills():
+            if tube := self._windows.get(flow.id):
+                reading = (stored.following, (tube.name, JobState.READY, flow.horizon, count))
+                self._writer.submit(
+                    read_each, reading, partial(self._refilled, tube, flow, flow.version, count)
+                )
+
+    def _refilled(
+        self, tube: Tube, flow: Flow[Job], version: int, count: int, _: object, jobs: list[Job]
+    ) -> None:
+        for job in jobs:
+            job.flow = flow.id
+        horizon = (jobs[-1].ready_at, jobs[-1].id) if len(jobs) == count else None
+        self.scheduler.refilled(flow, version, jobs, horizon)
+        self._refill()
+        self.on_change(tube)

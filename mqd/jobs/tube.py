@@ -1,0 +1,53 @@
+"""One named queue, as memory has it: its counts, its window, and who waits on it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from mqd.clock import Timer
+from mqd.model.jobs import BURIED, DELAYED, URGENT, Job
+from mqd.scheduler.flow import Flow
+
+
+@dataclass(slots=True, eq=False)
+class Waiter:
+    tubes: Sequence["Tube"]
+    answer: Callable[[Job | None], None]  # with the next job, which it may take at once; None: time is up
+    timer: Timer | None = None
+    is_overdue: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Tube:
+    name: str
+    urgent: int = 0
+    ready: int = 0
+    delayed: int = 0
+    buried: int = 0
+    reserved: int = 0
+    puts: int = 0  # these three count from when the tube appeared
+    deletes: int = 0
+    pauses: int = 0
+    users: int = 0  # connections and requests that keep it in being while it is empty
+    pause: int | None = 0  # its length; None: until it is lifted
+    paused_until: int = 0
+    pause_timer: Timer | None = None
+    flow: Flow[Job] | None = None  # none until somebody wants a job
+    returning: int = 0  # jobs whose reservation has ended, and whose commit is on its way
+    waiters: dict[Waiter, None] = field(default_factory=dict)
+    holds_up_waiters: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.ready + self.delayed + self.buried + self.reserved
+
+    def count(self, job: Job, change: int) -> None:
+        if job.is_reserved:
+            self.reserved += change
+        elif job.ready_at < DELAYED:
+            self.ready += change
+            if job.ready_at < URGENT:
+                self.urgent += change
+        elif job.ready_at < BURIED:
+            self.delayed += change
+        else:
+            self.buried += change

@@ -1,0 +1,1 @@
+"""The records, states and errors that every package shares. This package does no I/O."""

@@ -1,0 +1,41 @@
+"""Moments as the API writes and reads them."""
+
+import re
+from datetime import UTC, datetime
+
+from mqd.model.errors import Invalid
+
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+_LOST_PLUS = re.compile(r"(T[\d:.]{5,20}) (?=\d\d:?\d\d$)")
+_EARLIEST_SECONDS = 10**8  # less is a delay or a date such as 20300102
+_LATEST_SECONDS = 10**11  # the year 5138, but 1973 if read as milliseconds
+
+
+def iso(moment: int | None) -> str | None:
+    if moment is None:
+        return None
+    return datetime.fromtimestamp(moment / SECOND, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def parse(value: str | float, field: str) -> int:
+    """Read RFC 3339 with an offset, or Unix seconds."""
+    try:
+        seconds = float(value)
+    except (ValueError, OverflowError):
+        try:
+            # A form turns the + of an offset into a space.
+            moment = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+", str(value).strip().upper()))
+        except ValueError:
+            raise Invalid(f"{field} must be Unix seconds, or like 2030-01-02T09:00:00Z", field) from None
+        if moment.tzinfo is None:
+            raise Invalid(f"{field} needs an offset, such as Z or +10:00", field) from None
+        seconds = moment.timestamp()
+    if seconds and not _EARLIEST_SECONDS <= seconds < _LATEST_SECONDS:
+        raise Invalid(
+            f"{field} is out of range; a number must be seconds since 1970, not milliseconds", field
+        )
+    return round(seconds * SECOND)

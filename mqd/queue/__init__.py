@@ -1,1 +1,0 @@
-"""The verbs that join the journal and the scheduler."""

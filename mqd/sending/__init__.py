@@ -1,0 +1,1 @@
+"""Decides what leaves next, and records what became of it."""

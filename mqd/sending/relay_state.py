@@ -1,0 +1,130 @@
+"""A relay by name, and what all who send through it share: its limits, its pause and its record."""
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any
+
+from mqd.clock import Clock
+from mqd.config.settings import Relay
+from mqd.model.states import Blame, Lane
+from mqd.model.times import SECOND, iso
+from mqd.scheduler.evidence import Evidence
+from mqd.scheduler.limits import Limiter, Usage
+from mqd.scheduler.recent import RecentAttempts
+from mqd.scheduler.traits import TRAITS
+from mqd.services.rates import Rate
+from mqd.storage import relays
+from mqd.storage.writer import Writer, call_each
+
+if TYPE_CHECKING:
+    from mqd.sending.relay_source import RelaySource
+
+_RECENT = 5  # seconds
+_USUAL_DURATION = SECOND // 4  # of a mail, until one has been timed
+
+
+class RelayState:
+    def __init__(self, name: str, writer: Writer, clock: Clock) -> None:
+        self.name = name
+        self.settings: Relay | None = None  # None: only a worker's config has it
+        self.sources: list[RelaySource] = []
+        self.limiter = Limiter()
+        self.evidence = Evidence(clock.now())
+        self.recent = RecentAttempts()
+        self.paused_at: int | None = None  # by the operator; wall time
+        self.since = clock.wall()
+        self.was_configured = False  # it has had rules, a rate or `local = false`, so it is never a guest
+        self.is_expected = False  # its workers have not had the time to reconnect
+        self._writer = writer
+        self._clock = clock
+        self._sent, self._spent = Rate(), Rate()  # recipients, and their milliseconds
+        self._duration: float = _USUAL_DURATION
+
+    @property
+    def is_up(self) -> bool:
+        well = (
+            any(source.health.pause is None for source in self.sources) if self.sources else self.is_expected
+        )
+        return well and self.paused_at is None
+
+    def configure(self, settings: Relay | None, usage: list[Usage] | None = None) -> None:
+        self.settings, limiter = settings, self.limiter
+        if (
+            settings
+            and not self.was_configured
+            and (settings.rate or settings.is_selective or not settings.local)
+        ):
+            self.was_configured = True
+            self._writer.submit(call_each, (relays.mark_configured, (self.name,)), _nothing)
+        usage = limiter.usage() if usage is None else usage
+        limiter.configure(settings.rate if settings else [], settings.reserve if settings else 0, usage)
+        if limiter.windows:
+            ahead = self._clock.wall() - self._clock.now()
+            stored = [(span, moment + ahead, count) for span, moment, count in limiter.usage()]
+            arguments = (self.name, limiter.in_flight, stored)
+            self._writer.submit(call_each, (relays.replace_usage, arguments), _nothing)
+
+    def begin(self, count: int, now: int) -> Awaitable[None] | None:
+        """Under a limit, the mail must not be sent until this is done, or a crash would forget it."""
+        self.limiter.take(count, now)
+        if not self.limiter.windows:
+            return None
+        return self._writer.ask(relays.record_usage, relays.Used(self.name, self.limiter.in_flight, [], 0))
+
+    def end(self, blame: Blame | None, since: int, now: int) -> None:
+        """One recipient's attempt was over at `now`. With no `blame`, the relay never saw it."""
+        limiter = self.limiter
+        if blame is Blame.SENT:
+            self._sent.add(now)
+            self._spent.add(now, now - since)
+        if not limiter.windows:
+            limiter.in_flight -= 1
+            return
+        if blame is Blame.SENT:
+            limiter.timed(now - since)
+        # A provider's quota counts what it took, and perhaps what it refused for the mail's own fault.
+        charged = blame is Blame.SENT or (blame in TRAITS and TRAITS[blame].charged)
+        wall = self._clock.wall()
+        windows = limiter.finish(1, now, seen=blame is not None, charged=charged)
+        buckets = [(window.span, window.bucket(wall)) for window in windows]
+        self._writer.submit(
+            relays.record_usage, relays.Used(self.name, limiter.in_flight, buckets, 1), _nothing
+        )
+
+    def speed(self, now: int) -> float:
+        """Recipients a millisecond: as of late, or if there was little mail, as its connections would
+        allow."""
+        if sent := self._sent.last(_RECENT, now):
+            self._duration = max(0.2, self._spent.last(_RECENT, now) / sent)
+        connections = sum(source.health.most for source in self.sources if source.health.pause is None)
+        busiest = max(self._sent.last(1, now - ago * SECOND) for ago in range(_RECENT))
+        return max(busiest / SECOND, max(1, connections) / self._duration)
+
+    def limits(self) -> list[dict[str, Any]]:
+        now, limiter = self._clock.now(), self.limiter
+        limiter.expire(now)
+        return [
+            {
+                "rate": str(window.limit),
+                "used": window.used + limiter.in_flight,
+                "limit": window.most[Lane.TRANSACTIONAL],
+                "bulk_limit": window.most[Lane.BULK],
+            }
+            for window in limiter.windows
+        ]
+
+    def is_at_a_limit(self, lane: int) -> bool:
+        """Whether a cap or the pace keeps the lane waiting, or did a moment ago."""
+        opens_at = self.limiter.opens_at(lane)
+        return opens_at is None or opens_at >= self._clock.now() - SECOND
+
+    def full_until(self, lane: int) -> str | None:
+        """While a cap, and not just the pace, keeps the lane waiting."""
+        now, limiter = self._clock.now(), self.limiter
+        limiter.expire(now)
+        if any(window.is_cap and window.used >= window.most[lane] for window in limiter.windows):
+            return iso((limiter.opens_at(lane) or now) + self._clock.wall() - now)
+        return None
+
+
+def _nothing(item: object, result: object) -> None:
+    pass

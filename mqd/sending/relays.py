@@ -1,0 +1,220 @@
+"""The relays as a whole: their channels, the operator's verbs on them, and what stats say of them."""
+
+from typing import Any
+
+from mqd.clock import Clock
+from mqd.config.settings import Config, Relay
+from mqd.mail import address
+from mqd.mail.senders import default_sender
+from mqd.model.advice import advice_for
+from mqd.model.errors import Fault, NotFound, Trouble
+from mqd.model.states import Lane
+from mqd.model.times import SECOND, iso
+from mqd.scheduler.routes import Router, Rule
+from mqd.scheduler.turns import RouteQueue
+from mqd.sending.dispatch import Dispatcher
+from mqd.sending.relay_source import RelaySource
+from mqd.sending.relay_state import RelayState
+from mqd.storage import relays
+from mqd.storage.journal import Journal
+
+_TO_RECONNECT = 5 * SECOND
+
+
+def make_router(config: Config) -> Router:
+    def canonical(relay: Relay, setting: str) -> list[str]:
+        found = []
+        for domain in getattr(relay, setting):
+            bare = domain.strip().removeprefix("*.")
+            try:
+                found.append(("*." if bare != domain.strip() else "") + address.ascii_domain(bare))
+            except address.BadAddress:
+                problem = f"{domain!r} is no domain; write it like example.com or *.example.com"
+                raise Fault(f"relay {relay.name}: {setting}: {problem}") from None
+        return found
+
+    rules = [
+        Rule(
+            each.name,
+            canonical(each, "from_domains"),
+            canonical(each, "to_domains"),
+            each.lane,
+            each.backup,
+            each.weight,
+            each.local,
+        )
+        for each in config.relays
+    ]
+    return Router(rules, default_sender(config)[0])
+
+
+class Relays:
+    def __init__(self, journal: Journal, dispatcher: Dispatcher, clock: Clock) -> None:
+        self.states: dict[str, RelayState] = {}
+        self._journal = journal
+        self._dispatcher = dispatcher
+        self._clock = clock
+        self._configured: list[RelayState] = []
+
+    def state(self, name: str) -> RelayState:
+        if name not in self.states:
+            self.states[name] = RelayState(name, self._journal.writer, self._clock)
+        return self.states[name]
+
+    def source(self, name: str, connections: int, worker: str | None = None) -> RelaySource:
+        return RelaySource(self.state(name), self.states, connections, worker, self._dispatcher, self._clock)
+
+    async def load(self, config: Config) -> None:
+        """After the workers' leases: what else was in flight may have reached the relay, and counts from
+        now."""
+        sections = {relay.name: relay for relay in config.relays}
+        now, wall = self._clock.now(), self._clock.wall()
+        for name, in_flight, paused_at, special, stored in await self._journal.read(relays.remembered):
+            state, section = self.state(name), sections.get(name)
+            state.paused_at, state.was_configured = paused_at, bool(special)
+            usage = [(span, min(now, moment + now - wall), count) for span, moment, count in stored]
+            if section and (unknown := in_flight - state.limiter.in_flight) > 0:
+                spans = {span for span, _, _ in usage} or {limit.span for limit in section.rate}
+                usage += [(span, now, unknown) for span in spans]
+            state.configure(section, usage)
+        self.configure(config)
+        if awaited := [self.states[relay.name] for relay in config.relays if not relay.local]:
+            for state in awaited:
+                state.is_expected = True
+            self._clock.call_at(now + _TO_RECONNECT, self._expect_nobody)
+
+    def configure(self, config: Config) -> None:
+        self._configured = [self.state(relay.name) for relay in config.relays]
+        sections = {relay.name: relay for relay in config.relays}
+        for name, state in self.states.items():
+            if state.settings != sections.get(name):
+                state.configure(sections.get(name))
+
+    async def pause(self, name: str | None) -> dict[str, Any]:
+        state = self._find(name)
+        return await self._set_paused(state, state.paused_at or self._clock.wall())
+
+    async def resume(self, name: str | None) -> dict[str, Any]:
+        """Also has a relay that paused itself tried at once."""
+        state = self._find(name)
+        for source in state.sources:
+            source.health.probe_now()
+        return await self._set_paused(state, None)
+
+    def status(self, is_mail_deferred: bool) -> list[dict[str, Any]]:
+        return [self._status(state, is_mail_deferred) for state in self._in_use()]
+
+    def mostly_pass(self) -> bool:
+        """Whether some relay took most of the last mails that it was given."""
+        return any(state.recent.mostly_pass for state in self._in_use())
+
+    def is_at_a_limit(self, queue: RouteQueue, lane: int) -> bool:
+        """Whether a `rate` is what keeps the mail of this line and lane waiting."""
+        route = next((each for each in self._dispatcher.router.routes if each.queue is queue), None)
+        names = route.first + route.backups if route and route.first else self.states
+        return any(self.states[name].is_at_a_limit(lane) for name in names)
+
+    def trouble(self, status: list[dict[str, Any]], waiting: bool) -> list[Trouble]:
+        if not status:
+            return [
+                Trouble(
+                    "no relay is configured, so mail is held", "Add a [[relay]], then run `mqctl reload`."
+                )
+            ]
+        found = [
+            Trouble(each["reason"], each["advice"], each["trouble_since"])
+            for each in status
+            if each["reason"]
+        ]
+        found += [
+            Trouble(
+                f"relay {each['name']} has used up its rate, so all "
+                f"its mail waits until {each['full_until']}",
+                "Raise `rate` if the provider allows it, or `reserve` "
+                "for next time; then run `mqctl reload`.",
+            )
+            for each in status
+            if each["full_until"] and waiting
+        ]
+        return found + [
+            Trouble(
+                f"no relay's rules cover {route.example}, so it is held",
+                "Add a [[relay]] for it, or one with no rules, then run `mqctl reload`.",
+            )
+            for route in self._dispatcher.router.routes
+            if not (route.first or route.backups) and self._dispatcher.has_mail(route)
+        ]
+
+    def _expect_nobody(self) -> None:
+        for state in self.states.values():
+            state.is_expected = False
+        self._dispatcher.window.notify()
+
+    def _in_use(self) -> list[RelayState]:
+        guests = [each for each in self.states.values() if each.settings is None and each.sources]
+        return self._configured + guests
+
+    def _find(self, name: str | None) -> RelayState:
+        in_use = self._in_use()
+        found = [state for state in in_use if name in (None, state.name)]
+        if len(found) != 1:
+            names = ", ".join(state.name for state in in_use)
+            raise NotFound(f"name one of the relays: {names}" if names else "there is no relay", "name")
+        return found[0]
+
+    async def _set_paused(self, state: RelayState, paused_at: int | None) -> dict[str, Any]:
+        def apply(_: None) -> None:
+            state.paused_at = paused_at
+
+        await self._journal.writer.call(relays.set_paused, state.name, paused_at, then=apply)
+        return self._status(state)
+
+    def _status(self, state: RelayState, is_mail_deferred: bool = False) -> dict[str, Any]:
+        """That of its healthiest outlet. A worker's own trouble is listed with the worker."""
+        name, each = state.name, [source.status() for source in state.sources]
+        if each:
+            status = min(each, key=lambda one: (one["state"] != "up", one["reason"] is not None))
+            status["connection_limit"] = sum(one["connection_limit"] for one in each)
+            status |= {} if status["reason"] else self._refusals(state)
+            # mqd may not connect again for hours, and the relay could be down all that time.
+            is_connected = any(source.is_connected() for source in state.sources)
+            if status["state"] == "up" and is_mail_deferred and not is_connected:
+                status["state"] = "unknown"
+        else:
+            status = dict.fromkeys(("cause", "next_probe_at", "last_error")) | {
+                "name": name,
+                "state": "down",
+                "reason": f"relay {name} has local = false, and no worker of it is connected",
+                "since": iso(state.since),
+                "trouble_since": iso(state.since),
+                "advice": "Start `mqd worker`, or look at its log.",
+                "connection_limit": 0,
+            }
+        if state.paused_at:
+            status |= {
+                "state": "paused",
+                "reason": f"relay {name} was paused by an operator",
+                "since": iso(state.paused_at),
+                "trouble_since": iso(state.paused_at),
+                "cause": "operator",
+                "advice": f"Run `mqctl relay resume {name}` to go on.",
+                "next_probe_at": None,
+            }
+        return status | {
+            "limits": state.limits(),
+            "full_until": state.full_until(Lane.TRANSACTIONAL),
+            "bulk_full_until": state.full_until(Lane.BULK),
+        }
+
+    def _refusals(self, state: RelayState) -> dict[str, Any]:
+        """A relay that blames nearly every mail is not paused, but it is more likely wrong than they are."""
+        now = self._clock.now()
+        if (found := state.recent.mostly_refused(now)) is None:
+            return {}
+        return {
+            "reason": f"relay {state.name} refused {found.refused} of the last {found.tried} mails, "
+            f"most often with: {found.commonest.reply}",
+            "cause": found.commonest.blame,
+            "advice": advice_for(found.commonest),
+            "trouble_since": iso(found.since + self._clock.wall() - now),
+        }

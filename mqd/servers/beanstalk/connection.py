@@ -1,0 +1,163 @@
+"""One client's socket: cuts its bytes into commands and bodies, and runs them one at a time."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any, cast
+
+from mqd.model.errors import Unavailable
+from mqd.servers.beanstalk.grammar import BAD_FORMAT, LONGEST_LINE, Malformed, parse
+from mqd.servers.descriptors.budget import Slot
+from mqd.services.incidents import Incidents
+from mqd.shortage import is_shortage
+
+log = logging.getLogger(__name__)
+
+TRY_LATER = b"OUT_OF_MEMORY\r\n"  # the protocol's one way to say so
+
+_READ_AHEAD = 256 << 10
+
+
+class Connection(asyncio.Protocol):
+    """A command gives its reply, or None if it will call `finish` with it."""
+
+    def __init__(self, slot: Slot, incidents: Incidents) -> None:
+        self.is_busy = False
+        self.has_ended = False  # it will send no more, but may still read
+        self.transport: asyncio.Transport
+        self._slot = slot
+        self._incidents = incidents
+        self._buffer = bytearray()
+        self._body: tuple[int, Callable[[bytes], bytes | None]] | None = None
+        self._skipping: tuple[int, bytes] | None = None
+        self._in_long_line = self._is_clogged = self._is_paused = False
+        self._task: asyncio.Task[None] | None = None
+
+    def run(self, command: str, arguments: list[Any]) -> bytes | None:
+        raise NotImplementedError
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast("asyncio.Transport", transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._slot.received(len(data))
+        try:
+            self._buffer += data
+        except MemoryError as error:
+            if not self._body:
+                raise  # the transport closes, as the commands that follow could not be told apart
+            # The body is given up, and the client hears so when it has sent the rest.
+            left, self._body = self._body[0] - len(self._buffer), None
+            self._buffer = bytearray()
+            self.skip_body(left, self.failure(error))
+            self._buffer += data
+        self._go_on()
+
+    def eof_received(self) -> bool:
+        self.has_ended = True
+        self._go_on()
+        return True
+
+    def pause_writing(self) -> None:
+        self._is_clogged = True
+
+    def resume_writing(self) -> None:
+        self._is_clogged = False
+        self._go_on()
+
+    def read_body(self, size: int, then: Callable[[bytes], bytes | None]) -> bytes:
+        self._body = size, then
+        return b""
+
+    def skip_body(self, size: int, reply: bytes) -> bytes:
+        self._skipping = size + 2, reply
+        return b""
+
+    def later(self, work: Coroutine[Any, Any, bytes]) -> None:
+        async def reply() -> None:
+            try:
+                self.finish(await work)
+            except Exception as error:
+                self.finish(self.failure(error))
+
+        self._task = asyncio.create_task(reply())
+
+    def finish(self, reply: bytes) -> None:
+        self.is_busy = False
+        self._slot.touch()
+        if not self.transport.is_closing():
+            self.transport.write(reply)
+            if self._buffer or self.has_ended:
+                # Not at once: this may be a commit's callback, and the others' must not wait.
+                asyncio.get_running_loop().call_soon(self._go_on)
+
+    def failure(self, error: Exception) -> bytes:
+        """Give the reply to a command that raised `error`."""
+        if isinstance(error, Malformed):
+            return cast("bytes", error.args[0])
+        if isinstance(error, Unavailable):
+            return TRY_LATER
+        if is_shortage(error):
+            self._incidents.note("handle a beanstalk command", error)
+            return TRY_LATER
+        log.error("a beanstalk command failed", exc_info=error)
+        return b"INTERNAL_ERROR\r\n"
+
+    def _go_on(self) -> None:
+        transport = self.transport
+        while self._buffer and not (self.is_busy or self._is_clogged or transport.is_closing()):
+            try:
+                if not self._step():
+                    break
+            except Exception as error:
+                self.is_busy = False
+                transport.write(self.failure(error))
+        if not (self._buffer or self.has_ended or self._is_paused):
+            return
+        is_held_up = self.is_busy or self._is_clogged
+        if self.has_ended and not is_held_up:
+            transport.close()
+        elif (
+            self._is_paused != (is_held_up and len(self._buffer) > _READ_AHEAD) and not transport.is_closing()
+        ):
+            self._is_paused = not self._is_paused
+            transport.pause_reading() if self._is_paused else transport.resume_reading()
+
+    def _step(self) -> bool:
+        """Says whether enough had arrived."""
+        buffer, reply = self._buffer, None
+        if self._body:
+            size, then = self._body
+            if len(buffer) < size + 2:
+                return False
+            try:
+                body, is_ended = bytes(buffer[:size]), buffer.startswith(b"\r\n", size)
+            finally:  # without the memory for a copy, trying the same body again would never end
+                self._body = None
+                del buffer[: size + 2]
+            reply = then(body) if is_ended else b"EXPECTED_CRLF\r\n"
+        elif self._skipping:
+            left, reply = self._skipping
+            self._skipping = (left - len(buffer), reply) if left > len(buffer) else None
+            del buffer[:left]
+            if self._skipping:
+                return False
+        else:
+            end = buffer.find(b"\r\n")
+            if end < 0:
+                if len(buffer) >= LONGEST_LINE:
+                    self._in_long_line = True
+                    del buffer[:-1]
+                return False
+            line = bytes(buffer[:end])
+            del buffer[: end + 2]
+            if self._in_long_line or end + 2 > LONGEST_LINE:
+                self._in_long_line, reply = False, BAD_FORMAT
+            else:
+                reply = self.run(*parse(line))
+        if reply is None:
+            self.is_busy = True
+        elif reply:
+            self._slot.touch()
+            self.transport.write(reply)
+        return True

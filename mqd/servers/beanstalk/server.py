@@ -1,0 +1,79 @@
+"""Listens for the beanstalkd protocol, on TCP or a Unix socket."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+
+from mqd.clock import Clock
+from mqd.config.settings import Beanstalk
+from mqd.jobs.verbs import Jobs
+from mqd.model.jobs import DEFAULT_TUBE
+from mqd.servers.beanstalk.connection import TRY_LATER
+from mqd.servers.beanstalk.reports import Tally
+from mqd.servers.beanstalk.session import Session
+from mqd.servers.descriptors.budget import DescriptorBudget, Slot
+from mqd.servers.descriptors.listener import Listener, bind
+from mqd.services.incidents import Incidents
+
+log = logging.getLogger(__name__)
+
+_SHUTDOWN_GRACE = 5.0
+
+
+@asynccontextmanager
+async def serve(
+    settings: Beanstalk, jobs: Jobs, budget: DescriptorBudget, incidents: Incidents, clock: Clock
+) -> AsyncIterator[None]:
+    sessions: set[Session] = set()
+    tally, address = Tally(clock.now()), settings.listen
+
+    def connect(slot: Slot) -> Session:
+        return Session(jobs, clock, tally, sessions, slot, incidents)
+
+    with ExitStack() as stack:
+        try:
+            if address.path:
+                sockets = [stack.enter_context(_unix_socket(address.path, int(settings.mode, 8)))]
+            else:
+                sockets = bind(address)
+        except OSError as error:
+            raise address.unusable(error) from None
+        listener = Listener(sockets, budget, budget.add_server("beanstalk"), connect, TRY_LATER)
+        jobs.ledger.tube(DEFAULT_TUBE).users += 1  # it always exists
+        log.info("taking the beanstalkd protocol on %s", address)
+        try:
+            yield
+        finally:
+            listener.close()
+            for session in list(sessions):
+                session.stop()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SHUTDOWN_GRACE):
+                    while sessions:
+                        await asyncio.sleep(0.005)
+            for session in list(sessions):
+                session.transport.abort()
+
+
+@contextmanager
+def _unix_socket(path: Path, mode: int) -> Iterator[socket.socket]:
+    """Takes the place of a socket that a crash left, but not of a live one, as asyncio would."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(str(path))
+        except ConnectionRefusedError:
+            if path.is_socket():
+                path.unlink()
+        except (FileNotFoundError, BlockingIOError):
+            pass
+    with socket.socket(socket.AF_UNIX) as bound:
+        bound.bind(str(path))
+        try:
+            path.chmod(mode)  # nobody can connect before it listens
+            yield bound
+        finally:
+            path.unlink(missing_ok=True)

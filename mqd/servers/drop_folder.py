@@ -1,0 +1,131 @@
+"""Takes in the mail that `sendmail` left in the drop folder while the daemon was away."""
+
+import asyncio
+import logging
+import os
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from mqd.daemon.parts import Queue
+from mqd.model.errors import Conflict, Refusal, Trouble, Unauthorized, Unavailable, Unreadable
+from mqd.model.keys import Key, Scope
+from mqd.model.times import HOUR, SECOND
+from mqd.sendmail import drop
+from mqd.servers.http import requests
+from mqd.servers.http.send_raw import SendRaw, as_raw_mail
+from mqd.services.periodic import PeriodicTask
+from mqd.shortage import is_shortage
+from mqd.text import readable
+
+log = logging.getLogger(__name__)
+
+_NAME = re.compile(drop.NAME)
+_LONGEST_WAIT = 15 * SECOND
+_AFTER_A_SHORTAGE = SECOND
+
+
+class DropFolder:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._folder = queue.config.drop_dir
+        self._refused: dict[str, str] = {}  # why, by name; they are tried again after a reload
+        self._wait = SECOND // 4
+        self._periodic = PeriodicTask(queue.clock, self._take_all)
+        queue.housekeeper.keeps_receipts = True
+        queue.reporters.append(self._problems)
+        try:
+            with suppress(FileExistsError):
+                self._folder.mkdir(0o700)
+            found = self._folder.lstat()
+            if found.st_uid != os.geteuid():
+                log.warning("the drop folder %s belongs to another user", self._folder)
+            elif stat.S_IMODE(found.st_mode) != drop.FOLDER_MODE:
+                self._folder.chmod(drop.FOLDER_MODE)
+        except OSError as error:
+            log.warning("sendmail has no drop folder: cannot make %s: %s", self._folder, error.strerror)
+
+    async def run(self) -> None:
+        await self._periodic.run()
+
+    def try_again(self) -> None:
+        self._refused.clear()
+        self._periodic.due_in(0)
+
+    def _problems(self) -> list[Trouble]:
+        if not self._refused:
+            return []
+        name, why = next(iter(self._refused.items()))
+        cause = f"sendmail left {len(self._refused):,} mails in {self._folder} that cannot be queued"
+        return [
+            Trouble(f"{cause}, such as {name}: {why}", "Mend that and run `mqctl reload`, or delete them.")
+        ]
+
+    async def _take_all(self) -> int:
+        try:
+            names = sorted(await asyncio.to_thread(os.listdir, self._folder))
+        except Exception as error:
+            if is_shortage(error):  # the folder may hold mail, so its receipts must be kept
+                self._queue.incidents.note("read the drop folder", error)
+                self._queue.housekeeper.keeps_receipts = True
+                return _AFTER_A_SHORTAGE
+            if not isinstance(error, OSError):
+                raise
+            names = []
+        self._refused = {name: self._refused[name] for name in names if name in self._refused}
+        postponed = False
+        for name in names:
+            if (found := _NAME.fullmatch(name)) and name not in self._refused:
+                try:
+                    await self._take(self._folder / name, found[1])
+                except Unavailable:  # the disk may have room for the next, if that is no bulk mail
+                    postponed = True
+            elif name.endswith(drop.UNFINISHED):
+                with suppress(OSError):  # its writer died, and so never said that it was queued
+                    if (self._folder / name).lstat().st_mtime * SECOND < self._queue.clock.wall() - HOUR:
+                        (self._folder / name).unlink()
+        # Until now, an old receipt may have been all that told a file here from new mail.
+        self._queue.housekeeper.keeps_receipts = postponed
+        # A sendmail that found the daemon away may finish its file a moment after the start.
+        self._wait = min(2 * self._wait, _LONGEST_WAIT)
+        return self._wait
+
+    async def _take(self, path: Path, once: str) -> None:
+        try:
+            data, written_at = await asyncio.to_thread(self._read, path)
+            key = await self._writer_of(data, once, written_at)
+            mail = as_raw_mail(requests.from_json(drop.request_in(data), None, SendRaw), once)
+            with suppress(Conflict):  # it was queued, under aliases that have changed since
+                await self._queue.intake.accept_raw(key, mail)
+            path.unlink()
+        except Unavailable:
+            raise
+        except FileNotFoundError:
+            pass
+        except Exception as error:  # a file that stopped the daemon would do so at every start
+            if is_shortage(error):
+                self._queue.incidents.note("queue a mail from the drop folder", error)
+                raise Unavailable("mqd is short of resources") from None
+            self._refused[path.name] = why = readable(str(error))
+            if len(self._refused) <= 10:
+                log.warning(
+                    "cannot queue %s: %s", path, why, exc_info=not isinstance(error, Refusal | OSError)
+                )
+
+    def _read(self, path: Path) -> tuple[bytes, int]:
+        """With when it last changed, which its owner cannot set back."""
+        with open(
+            path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+        ) as file:
+            found = os.fstat(file.fileno())
+            if not stat.S_ISREG(found.st_mode) or found.st_size > 2 * self._queue.config.limits.message_size:
+                raise Unreadable("it is no plain file, or is larger than limits.message_size allows")
+            return file.read(found.st_size), found.st_ctime_ns // 1_000_000
+
+    async def _writer_of(self, data: bytes, once: str, written_at: int) -> Key:
+        """Like mail that is queued, it is sent although its key has been revoked since."""
+        for digest, key in (await self._queue.keys.digests(written_at)).items():
+            if key.may(Scope.SEND) and drop.is_from(data, once, digest):
+                return key
+        raise Unauthorized("its key is unknown or revoked")

@@ -1,0 +1,312 @@
+"""The methods for users' jobs."""
+
+import asyncio
+import base64
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+from mqd.daemon.parts import Queue
+from mqd.jobs.holds import Hold
+from mqd.jobs.ledger import Commit
+from mqd.model.errors import Conflict, Invalid, NotFound, Refusal, Unreadable
+from mqd.model.jobs import SPANS, URGENT, Job, JobState, NewJob, is_tube_name
+from mqd.model.keys import Key, Scope
+from mqd.model.times import SECOND, iso
+from mqd.servers.http import forms, requests
+from mqd.servers.http.body import Upload
+from mqd.servers.http.job_requests import (
+    Bury,
+    Clear,
+    Held,
+    JobToPut,
+    Kick,
+    Named,
+    Peek,
+    Put,
+    Reserve,
+    Retry,
+    Touch,
+)
+from mqd.servers.http.routes import Reply, Route
+from mqd.servers.http.send_fields import from_base64
+from mqd.text import readable
+
+_BATCH_SIZE = 32 << 20
+_LONGEST_ERROR = 300
+_RAW = "application/octet-stream"
+_FIELD_TYPES = ("application/json", "application/x-www-form-urlencoded", "multipart/form-data")
+
+
+class JobMethods:
+    def __init__(self, queue: Queue) -> None:
+        self._queue, self._jobs, jobs, admin = queue, queue.jobs, Scope.JOBS, Scope.ADMIN
+        self.methods = {
+            "job.put": Route("POST", jobs, self._put, "Queue jobs", Put),
+            "job.reserve": Route("POST", jobs, self._reserve, "Take jobs to work on", Reserve),
+            "job.touch": Route("POST", jobs, self._touch, "Renew reservations", Touch),
+            "job.release": Route("POST", jobs, self._release, "Have jobs tried again", Retry),
+            "job.bury": Route("POST", jobs, self._bury, "Set jobs aside", Bury),
+            "job.delete": Route("POST", jobs, self._delete, "Delete jobs", Touch),
+            "job.peek": Route("GET", jobs, self._peek, "Look at jobs", Peek),
+            "job.kick": Route("POST", jobs, self._kick, "Make buried or delayed jobs ready", Kick),
+            "job.stats": Route("GET", jobs, self._stats, "Count the jobs of every queue"),
+            "job.clear": Route("POST", admin, self._clear, "Delete a queue's jobs", Clear),
+            "job.pause": Route("POST", admin, partial(self._pause, None), "Hold a queue's jobs", Named),
+            "job.resume": Route("POST", admin, partial(self._pause, 0), "End a pause", Named),
+        }
+
+    async def _put(self, key: Key, upload: Upload) -> Reply:
+        asked, raw = await self._read_put(upload)
+        if asked.jobs and (raw is not None or asked.payload or asked.payload_base64 or asked.key):
+            raise Invalid("in a batch, each of jobs has its own payload and key", "jobs")
+        wall = self._queue.clock.wall()
+        news = [_new_job(each, asked, raw, wall, place) for place, each in enumerate(asked.jobs or [asked])]
+        commit = Commit()
+        self._jobs.put(news, commit.done, commit.failed)
+        await commit.wait()
+        results = [{"id": job.id, "duplicate": not job.pack} for job, _ in news]
+        return 202, {"jobs": results} if asked.jobs else results[0]
+
+    async def _read_put(self, upload: Upload) -> tuple[Put, bytes | None]:
+        """With the payload, if it came as bytes."""
+        most, query, kind = self._jobs.max_size, upload.request.query, upload.content_type
+        if kind not in _FIELD_TYPES:
+            upload.limit_to(most, "jobs.max_size")
+            _check_query(upload)
+            return requests.from_text(query, Put), bytes(
+                await upload.read()
+            ) if upload.request.body_exists else None
+        if query:
+            problem = (
+                f"put all the fields in the body; or to send the payload as the body, say that it is {_RAW}"
+            )
+            raise Invalid(problem, "Content-Type")
+        if kind == "application/json":
+            upload.limit_to(max(_BATCH_SIZE, 6 * most), "send fewer jobs at once")
+            try:
+                return requests.from_json(await upload.read(), upload.charset, Put), None
+            except Invalid as error:
+                if (error.field or "").endswith("payload"):
+                    raise Invalid(
+                        f"{error.field} must be text; write JSON as a string", error.field
+                    ) from None
+                raise
+        upload.limit_to(4 * most, "jobs.max_size")
+        values: dict[str, Any] = {}
+        raw = None
+        async for name, value in forms.fields(
+            upload, lambda name, size: requests.vet(name, size, Put, 4 * most)
+        ):
+            if name == "payload" and not isinstance(value, str) and raw is None:
+                raw = value.read()
+            else:
+                requests.set_once(values, name, value if isinstance(value, str) else value.text(name))
+        return requests.from_text(values, Put, may_be_blank="payload"), raw
+
+    async def _reserve(self, key: Key, upload: Upload) -> Reply:
+        asked = await requests.read(upload, Reserve)
+        names = [asked.queue] if isinstance(asked.queue, str) else asked.queue
+        jobs = await self._jobs.reserve(
+            [_checked(name) for name in names],
+            asked.count,
+            round(asked.wait * SECOND),
+            lambda: upload.is_connected and self._queue.keys.is_active(key),
+        )
+        return 200, {"jobs": [self._shown(job, asked.base64) | {"token": job.token} for job in jobs]}
+
+    async def _touch(self, key: Key, upload: Upload) -> Reply:
+        def touch(hold: Hold, done: Callable[[], object]) -> str:
+            self._jobs.holds.touch(hold)
+            done()
+            return JobState.RESERVED
+
+        return await self._settle(await requests.read(upload, Touch), touch)
+
+    async def _release(self, key: Key, upload: Upload) -> Reply:
+        asked = await requests.read(upload, Retry)
+        delay, error = _milliseconds(asked.delay), _error(asked)
+
+        def release(hold: Hold, done: Callable[[], object]) -> str:
+            hold.job.attempts -= asked.refund
+            return self._jobs.holds.release(hold, asked.priority, delay, error, done).state
+
+        return await self._settle(asked, release)
+
+    async def _bury(self, key: Key, upload: Upload) -> Reply:
+        def bury(hold: Hold, done: Callable[[], object]) -> str:
+            self._jobs.holds.bury(hold, asked.priority, _error(asked), done)
+            return JobState.BURIED
+
+        asked = await requests.read(upload, Bury)
+        return await self._settle(asked, bury)
+
+    async def _delete(self, key: Key, upload: Upload) -> Reply:
+        def delete(hold: Hold, done: Callable[[], object]) -> str:
+            self._jobs.holds.delete(hold, done)
+            return "deleted"
+
+        return await self._settle(await requests.read(upload, Touch), delete, or_unreserved=True)
+
+    async def _settle(
+        self, asked: Touch, verb: Callable[[Hold, Callable[[], object]], str], or_unreserved: bool = False
+    ) -> Reply:
+        """In a batch, each job has its own result."""
+        if (asked.id is None) == (asked.jobs is None):
+            raise Invalid("give either id and token, or jobs", "id")
+        wanted = asked.jobs or [Held(id=asked.id or 0, token=asked.token)]
+        states: dict[int, str] = {}
+        commits = asyncio.Semaphore(0)
+        for each in wanted:
+            hold = self._jobs.holds.by_token.get(each.id)
+            if hold and hold.job.token == each.token and each.id not in states:
+                states[each.id] = verb(hold, commits.release)
+        for _ in states:
+            await commits.acquire()
+        if or_unreserved and (rest := [each.id for each in wanted if each.id not in states]):
+            states |= dict.fromkeys(await self._jobs.delete(rest), "deleted")
+        results: list[dict[str, Any]] = []
+        for each in wanted:
+            if each.id in states:
+                results.append({"id": each.id, "state": states[each.id]})
+                continue
+            refusal = await self._why_not(each)
+            if not asked.jobs:
+                raise refusal
+            results.append({"id": each.id, "error": {"code": refusal.code, "message": str(refusal)}})
+        return 200, {"jobs": results} if asked.jobs else results[0]
+
+    async def _why_not(self, held: Held) -> Refusal:
+        if (job := await self._jobs.find(held.id)) is None:
+            return NotFound(f"there is no job {held.id}", "id")
+        if held.token is None:
+            return Conflict(
+                f"job {held.id} is {job.state}; this needs the token that job.reserve gave", "token"
+            )
+        return Conflict(f"job {held.id} is {job.state}, and this token's reservation has ended", "token")
+
+    async def _peek(self, key: Key, upload: Upload) -> Reply:
+        asked = requests.from_text(upload.request.query, Peek)
+        if name := _queue_or_id(asked):
+            jobs = await self._jobs.peek(name, JobState(asked.state), asked.count)
+        elif job := await self._jobs.find(asked.id or 0):
+            jobs = [job]
+        else:
+            raise NotFound(f"there is no job {asked.id}", "id")
+        shown, size = [], 0
+        for job in jobs:
+            if size < _BATCH_SIZE:
+                shown.append(
+                    self._shown(job, asked.base64) | {"time_left": self._jobs.time_left(job) / SECOND}
+                )
+                size += job.size
+        return 200, {"jobs": shown}
+
+    async def _kick(self, key: Key, upload: Upload) -> Reply:
+        asked = await requests.read(upload, Kick)
+        if name := _queue_or_id(asked):
+            return 200, {"kicked": await self._jobs.kick(name, JobState(asked.state), asked.count or 1 << 62)}
+        if await self._jobs.kick_by_id(asked.id or 0):
+            return 200, {"kicked": 1}
+        if job := await self._jobs.find(asked.id or 0):
+            raise Conflict(f"job {job.id} is {job.state}; only a buried or delayed one can be kicked", "id")
+        raise NotFound(f"there is no job {asked.id}", "id")
+
+    async def _stats(self, key: Key, upload: Upload) -> Reply:
+        return 200, {"queues": self._jobs.status()}
+
+    async def _clear(self, key: Key, upload: Upload) -> Reply:
+        asked = await requests.read(upload, Clear)
+        name, states = _checked(asked.queue), [JobState(asked.state)] if asked.state else list(SPANS)
+        if asked.dry_run:
+            tube = self._jobs.ledger.tubes.get(name)
+            return 200, {"deleted": sum(getattr(tube, state) for state in states if tube), "dry_run": True}
+        return 200, {"deleted": await self._jobs.clear(name, states), "dry_run": False}
+
+    async def _pause(self, span: int | None, key: Key, upload: Upload) -> Reply:
+        name = _checked((await requests.read(upload, Named)).queue)
+        await self._jobs.pause(name, span)
+        tube = self._jobs.ledger.tubes.get(name)
+        return 200, {"queue": name, "paused": span is None, "jobs": tube.size if tube else 0}
+
+    def _shown(self, job: Job, as_base64: bool) -> dict[str, Any]:
+        shown = {
+            "id": job.id,
+            "queue": job.tube,
+            "state": job.state,
+            "priority": job.priority,
+            "ttr": job.ttr / SECOND,
+            "attempts": job.attempts,
+            "key": job.key,
+            "error": job.error,
+            "created_at": iso(job.created_at),
+        }
+        payload = self._jobs.ledger.payload(job) or b""
+        if not as_base64:
+            try:
+                return shown | {"payload": payload.decode()}
+            except UnicodeDecodeError:
+                pass
+        return shown | {"payload_base64": base64.b64encode(payload).decode()}
+
+
+def _check_query(upload: Upload) -> None:
+    if "queue" not in upload.request.query:
+        kind = upload.content_type
+        raise Invalid(
+            f"a body of {kind} is the payload, so give queue in the URL; or send application/json", "queue"
+        )
+    try:  # aiohttp replaces bad bytes, which would make two keys the same
+        unquote(upload.request.rel_url.raw_query_string, errors="strict").encode()
+    except UnicodeError:
+        raise Unreadable("the URL's fields are not UTF-8 text") from None
+
+
+def _new_job(own: JobToPut, usual: Put, raw: bytes | None, wall: int, place: int) -> NewJob:
+    if (own.payload is not None) + (own.payload_base64 is not None) + (raw is not None) != 1:
+        field = f"jobs[{place}].payload" if usual.jobs else "payload"
+        raise Invalid(f"give either {field} or payload_base64", field)
+    if own.payload is not None:
+        raw = own.payload.encode()
+    elif own.payload_base64 is not None:
+        raw = from_base64(
+            own.payload_base64, f"jobs[{place}].payload_base64" if usual.jobs else "payload_base64"
+        )
+    priority = usual.priority if own.priority is None else own.priority
+    job = Job(
+        0,
+        0,
+        0,
+        _checked(usual.queue if own.queue is None else own.queue),
+        URGENT if priority is None else priority,
+        _milliseconds(usual.delay if own.delay is None else own.delay) or 0,
+        round((own.ttr or usual.ttr or 60) * SECOND),
+        wall,
+        own.key,
+        own.max_attempts or usual.max_attempts,
+        _milliseconds(usual.retry_delay if own.retry_delay is None else own.retry_delay),
+    )
+    return job, raw or b""
+
+
+def _checked(name: str | None) -> str:
+    if name is None:
+        raise Invalid("queue is missing", "queue")
+    if not is_tube_name(name):
+        raise Invalid("queue must be 1 to 200 letters, digits or -+/;.$_(), and not begin with -", "queue")
+    return name
+
+
+def _queue_or_id(asked: Peek | Kick) -> str | None:
+    if (asked.id is None) == (asked.queue is None):
+        raise Invalid("give either queue or id", "queue")
+    return None if asked.queue is None else _checked(asked.queue)
+
+
+def _milliseconds(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * SECOND)
+
+
+def _error(asked: Bury) -> str | None:
+    return readable(asked.error[:_LONGEST_ERROR]) if asked.error else None

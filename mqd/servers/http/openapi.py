@@ -1,0 +1,118 @@
+"""The API's OpenAPI document, generated from the types that requests are decoded into."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import NODEFAULT, Struct
+
+from mqd import __version__
+from mqd.model.keys import Scope
+from mqd.servers.http import send_raw
+from mqd.servers.http.routes import Route
+from mqd.servers.http.send_fields import DECODED_AS, Send
+
+_FILE = {"type": "string", "format": "binary"}
+
+
+class ErrorDetail(Struct):
+    code: str
+    message: str
+    field: str | None = None
+
+
+class Error(Struct):
+    error: ErrorDetail
+
+
+def document(routes: Mapping[str, Route]) -> dict[str, Any]:
+    shapes = {path: _described(route.request) for path, route in routes.items() if route.request}
+    kinds = [Error, *shapes.values(), *(route.reply for route in routes.values())]
+    found, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(kinds, found, strict=True))
+    paths = {}
+    for path, route in routes.items():
+        operation: dict[str, Any] = {
+            "operationId": path.rpartition("/")[2].replace(".", "_"),
+            "summary": route.summary,
+            "description": f"Needs a key with the scope {route.scope}.",
+            "responses": {
+                "2XX": {"description": "Done", "content": _json(schemas[route.reply])},
+                "default": {"description": "Refused; nothing has changed", "content": _json(schemas[Error])},
+            },
+        }
+        if shape := shapes.get(path):
+            operation |= _inputs(route, schemas[shape], components[shape.__name__])
+        paths[path] = {route.method.lower(): operation}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "mqd", "version": __version__},
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"key": []}],
+    }
+
+
+def _described(shape: type[Struct]) -> type[Struct]:
+    """With the true types of the fields that are decoded in a second step."""
+    if shape is not Send:
+        return shape
+    fields = [
+        (each.name, DECODED_AS[each.name] | None, None)
+        if each.name in DECODED_AS
+        else (
+            each.name,
+            each.type,
+            msgspec.field(
+                name=each.encode_name, **({} if each.default is NODEFAULT else {"default": each.default})
+            ),
+        )
+        for each in msgspec.structs.fields(shape)
+    ]
+    return msgspec.defstruct("Send", fields, kw_only=True, forbid_unknown_fields=True)
+
+
+def _inputs(route: Route, reference: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+    if route.method == "GET":
+        return {"parameters": _in_query(schema)}
+    content = _json(reference)
+    inputs: dict[str, Any] = {"requestBody": {"required": bool(schema["required"]), "content": content}}
+    if route.request is send_raw.SendRaw:
+        content[send_raw.CONTENT_TYPE] = {"schema": _FILE}
+    elif route.request is Send:
+        form = {name: {"type": "string"} for name in schema["properties"]}
+        files = {
+            "recipient": {"anyOf": [{"type": "string"}, _FILE]},
+            "attachments": {"type": "array", "items": _FILE},
+        }
+        for kind, properties in (
+            ("application/x-www-form-urlencoded", form),
+            ("multipart/form-data", form | files),
+        ):
+            content[kind] = {
+                "schema": {"type": "object", "properties": properties, "required": schema["required"]}
+            }
+    elif route.scope is not Scope.WORKER:
+        content["application/x-www-form-urlencoded"] = {"schema": reference}
+    if route.request in (Send, send_raw.SendRaw):
+        once = {"type": "string", "minLength": 1, "maxLength": 256}
+        inputs["parameters"] = [{"name": "Idempotency-Key", "in": "header", "schema": once}]
+    return inputs
+
+
+def _in_query(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "in": "query", "required": name in schema["required"], "schema": _never_null(each)}
+        for name, each in schema["properties"].items()
+    ]
+
+
+def _never_null(schema: dict[str, Any]) -> Any:
+    return next(each for each in schema.get("anyOf", [schema]) if each.get("type") != "null")
+
+
+def _json(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"application/json": {"schema": schema}}

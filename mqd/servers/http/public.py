@@ -1,0 +1,74 @@
+"""The paths that are for everybody: unsubscribe links, and providers' events. Each proves itself."""
+
+from html import escape
+
+from aiohttp import web
+
+from mqd.daemon.parts import Queue
+from mqd.model.errors import NotFound, Unauthorized, Unavailable
+from mqd.servers.http.body import Upload
+from mqd.servers.http.reply import reply
+
+PREFIX = "/public/"
+
+_LARGEST_EVENTS = 4 << 20
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Robots-Tag": "noindex",
+    "Cache-Control": "no-store",
+}
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>
+:root {{ color-scheme: light dark; font: 1.05rem/1.5 system-ui, sans-serif }}
+body {{ max-width: 28rem; margin: 18vh auto; padding: 0 1.5rem; overflow-wrap: anywhere }}
+button {{ font: inherit; padding: .6rem 1.4rem; border: 0; border-radius: .5rem; cursor: pointer }}
+button {{ background: #2457d6; color: #fff }}
+</style>
+<h1>{title}</h1><p>{words}</p>{form}
+"""
+_FORM = '<form method="post"><button name="List-Unsubscribe" value="One-Click">Unsubscribe</button></form>'
+
+
+async def handle(queue: Queue, upload: Upload) -> web.Response:
+    request = upload.request
+    kind, _, rest = request.path.removeprefix(PREFIX).partition("/")
+    if kind == "unsubscribe":
+        return await _unsubscribe(queue, request.method, rest)
+    if kind != "events" or request.method != "POST":
+        raise NotFound("there is no such page")
+    queue.reports.accounts(rest)
+    upload.limit_to(_LARGEST_EVENTS, "for a provider's events")
+    try:
+        await queue.reports.take_events(rest, request.headers, bytes(await upload.read()))
+    except Unauthorized as refusal:  # Amazon SNS sends its password only when it is asked in this way
+        error = {"code": refusal.code, "message": str(refusal)}
+        return reply(401, {"error": error}, {"WWW-Authenticate": 'Basic realm="mqd"'})
+    return reply(200, {"ok": True})
+
+
+async def _unsubscribe(queue: Queue, method: str, token: str) -> web.Response:
+    tokens = queue.dispatcher.mail_cache.tokens
+    if tokens.is_from_a_preview(token):
+        words = "It unsubscribes nobody. Only the link in a mail that was really sent does that."
+        return _page(403 if method == "POST" else 200, "This link is from a preview", words)
+    subscription = tokens.open_link(token)
+    if subscription is None:
+        return _page(
+            404, "This link does not work", "It may have been cut short. Try the whole link from the mail."
+        )
+    address, name = f"<b>{escape(subscription.address)}</b>", f"<b>{escape(subscription.list)}</b>"
+    if method != "POST":  # scanners open every link in a mail
+        return _page(200, "Unsubscribe", f"Stop sending {name} to {address}?", _FORM)
+    try:
+        await queue.suppression.unsubscribe(subscription)
+    except Unavailable:
+        return _page(503, "That did not work", "Please try again in a few minutes.", _FORM)
+    return _page(200, "You are unsubscribed", f"{address} will get no more of {name}.")
+
+
+def _page(status: int, title: str, words: str, form: str = "") -> web.Response:
+    text = _PAGE.format(title=title, words=words, form=form)
+    return web.Response(status=status, text=text, content_type="text/html", headers=_HEADERS)

@@ -1,0 +1,152 @@
+"""A request's recipients as a series of small pieces, so that millions never have to be decoded at once."""
+
+import asyncio
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from mqd.model.errors import Invalid, TooLarge, Unreadable
+from mqd.model.records import Piece, RecipientFile
+from mqd.servers.http.forms import FilePart
+
+_SLICE = 16 << 10
+_LONGEST_ENTRY = 1 << 20
+_FIELDS_JOINED = 500
+# Most likely the end of an array's entry: a comma that no object key follows.
+_CUT = re.compile(rb'["}]\s*+,(?!\s*+"[^"]{0,200}+"\s*+:)')
+_OPENING = re.compile(rb'"recipient"\s*+:\s*+\[')
+_SKIMMED = 64 << 10
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+_decode_any = msgspec.json.Decoder().decode
+
+
+class FormRecipients:
+    def __init__(self) -> None:
+        self.fields = 0
+        self.size = 0
+        self.most = 0  # entries that it can have
+        self._pieces: list[Piece] = []
+        self._run: list[str] = []
+
+    def add(self, value: str | FilePart) -> None:
+        """Repeated fields are joined, so that a million of them are not a million objects."""
+        self.fields += 1
+        alone = isinstance(value, FilePart) or '"' in value  # an unclosed quote must not swallow the next
+        if self._run and (alone or len(self._run) >= _FIELDS_JOINED):
+            self._pieces.append(",".join(self._run))
+            self._run.clear()
+        if isinstance(value, FilePart):
+            self.size, self.most = self.size + value.size, self.most + value.at_signs
+            self._pieces.append(RecipientFile(value.file, value.charset))
+        else:
+            self.size, self.most = self.size + len(value), self.most + value.count("@")
+            (self._pieces if alone else self._run).append(value)
+
+    def __iter__(self) -> Iterator[Piece]:
+        yield from self._pieces
+        yield ",".join(self._run)
+
+
+def json_recipients(raw: msgspec.Raw, name: str) -> Iterable[Piece]:
+    if len(raw) < _SLICE:
+        with suppress(msgspec.MsgspecError, ValueError, RecursionError):  # the long way says what is wrong
+            found = _decode_any(raw)
+            return (found if isinstance(found, str | list) else [found],)
+    return _Slices(raw, name)
+
+
+class LongList:
+    """Most of a JSON request's `recipient` array. Even skipping it in one go would stop the loop too long."""
+
+    def __init__(self, start: memoryview, at_signs: int) -> None:
+        self.size = len(start)
+        self.at_signs = at_signs
+        self._mark = b'"%b",' % os.urandom(8).hex().encode()  # takes its place in the request
+        self._end: Iterable[Piece] = ()
+        self._start = _Slices(start, "recipient")
+
+    def __iter__(self) -> Iterator[Piece]:
+        yield from self._start
+        yield from self._end
+
+    def finish_with(self, decoded: msgspec.Raw) -> None:
+        """What the request's `recipient` proved to be."""
+        if not (array := bytes(decoded)).startswith(b"[" + self._mark):
+            raise Invalid("recipient is given more than once; put the addresses in one list", "recipient")
+        self._end = json_recipients(msgspec.Raw(b"[" + array[1 + len(self._mark) :]), "recipient")
+
+    @classmethod
+    async def cut_from(cls, data: bytes | bytearray) -> "tuple[LongList | None, bytes | bytearray]":
+        """Also gives the request without it. What is not plainly the array's entries stays there."""
+        opening = _OPENING.search(data, 0, _LONGEST_ENTRY)
+        if not (opening and _is_json(data[: opening.end()] + b"]}")):
+            return None, data
+        start, reach, at_signs = opening.end(), _SKIMMED, 0
+        while reach < _LONGEST_ENTRY and (cut := _CUT.search(data, start + reach, start + _LONGEST_ENTRY)):
+            entries = b"[" + data[start : cut.end() - 1] + b"]"
+            if _is_json(entries):
+                start, reach, at_signs = cut.end(), _SKIMMED, at_signs + entries.count(b"@")
+            else:
+                reach = len(entries) * 5 // 4
+            await asyncio.sleep(0)
+        if start == opening.end():
+            return None, data
+        cut_out = cls(memoryview(data)[opening.end() - 1 : start], at_signs)
+        return cut_out, data[: opening.end()] + cut_out._mark + data[start:]
+
+
+def _is_json(data: bytes | bytearray) -> bool:
+    try:
+        return bool(_skim(data))
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
+class _Slices:
+    def __init__(self, raw: msgspec.Raw | memoryview, name: str) -> None:
+        self._name = name
+        self._raw = memoryview(raw)  # known to be well-formed
+
+    def __iter__(self) -> Iterator[Piece]:
+        raw = self._raw
+        if raw[0] == ord('"'):
+            yield self._decode(raw)
+            return
+        if raw[0] != ord("["):
+            if len(raw) > 2 * _LONGEST_ENTRY:
+                raise self._not_an_address()
+            yield [self._decode(raw)]
+            return
+        start, reach, last = 1, _SLICE, len(raw) - 1
+        while start < last:
+            cut = _CUT.search(raw, start + reach, start + 2 * _LONGEST_ENTRY)
+            end = cut.end() - 1 if cut else last
+            if end - start > 2 * _LONGEST_ENTRY:
+                raise self._not_an_address()
+            try:
+                entries = self._decode(b"".join((b"[", raw[start:end], b"]")))
+            except Unreadable as error:
+                # A slice that ends inside an entry is never valid JSON, so a wrong guess shows.
+                if not cut or isinstance(error.__context__, UnicodeDecodeError):
+                    raise
+                reach = (end - start) * 5 // 4
+                continue
+            yield entries
+            start, reach = end + 1, _SLICE
+
+    def _decode(self, data: bytes | memoryview) -> Any:
+        try:
+            return _decode_any(data)
+        except RecursionError:
+            raise TooLarge(f"{self._name} is nested too deeply", self._name) from None
+        except msgspec.ValidationError as error:
+            raise Invalid(f"{self._name} holds a value that cannot be read: {error}", self._name) from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise Unreadable(f"{self._name} is not valid JSON in UTF-8: {error}", self._name) from None
+
+    def _not_an_address(self) -> Invalid:
+        return Invalid(f"{self._name} holds an entry that is no address, or is over 2 MB", self._name)

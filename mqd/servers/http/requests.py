@@ -1,0 +1,204 @@
+"""The shapes of requests, and how a body or a query becomes one, whichever way it is encoded."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from enum import EnumType
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from mqd.model.errors import Invalid, TooLarge, Unreadable
+from mqd.model.ids import POSITION_MASK
+from mqd.model.keys import Scope
+from mqd.servers.http import forms
+from mqd.servers.http.body import Upload, to_text
+from mqd.services.uploads import SMALL
+from mqd.status.records import Choice
+
+R = TypeVar("R", bound=Struct)
+
+_MAX_IDEMPOTENCY_KEY = 256
+_CHECKED_FOR_REPEATS_UP_TO = 1 << 20
+
+
+class Request(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
+    pass
+
+
+class Get(Request):
+    id: str
+
+
+class Preview(Get):
+    position: Annotated[int, Meta(ge=0, le=POSITION_MASK)] = 0
+
+
+class List(Choice):
+    cursor: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+class Tail(Choice):
+    cursor: Annotated[int, Meta(ge=0)] | None = None
+    wait: Annotated[float, Meta(ge=0, le=60)] = 0
+
+
+class Action(Choice):
+    all: bool = False
+    dry_run: bool = False
+
+
+class History(Request):
+    span: Literal["hour", "day"] = "hour"
+
+
+class KeyName(Request):
+    name: str
+
+
+class KeyLane(KeyName):
+    lane: str | None = None
+
+
+class RelayName(Request):
+    name: str | None = None
+
+
+class NewKey(KeyLane):
+    scope: Scope = Scope.SEND
+
+
+async def read(upload: Upload, shape: type[R]) -> R:
+    """Fields may also be given in the URL."""
+    upload.limit_to(SMALL, "its fields are short")
+    values: dict[str, Any] = {}
+    if upload.content_type == "application/json":
+        values = from_json(await upload.read() or b"{}", upload.charset, dict[str, Any])
+    else:
+        async for name, value in forms.fields(upload, lambda name, size: vet(name, size, shape, SMALL)):
+            set_once(values, name, value if isinstance(value, str) else value.text(name))
+    for name, text in upload.request.query.items():
+        set_once(values, name, text)
+    return from_text(values, shape)
+
+
+def idempotency_key(upload: Upload) -> str | None:
+    once = upload.request.headers.get("Idempotency-Key")
+    if once is not None and not (0 < len(once) <= _MAX_IDEMPOTENCY_KEY and once.isprintable()):
+        raise Invalid(
+            f"Idempotency-Key must be 1 to {_MAX_IDEMPOTENCY_KEY} printable characters", "Idempotency-Key"
+        )
+    return once
+
+
+def from_text(values: Mapping[str, Any], shape: type[R], may_be_blank: str = "") -> R:
+    """In a form or a query, an optional field that is left blank counts as absent."""
+    required = _required(shape)
+    if shape is Action and (
+        blank := next((name for name, value in values.items() if value in ("", None)), None)
+    ):
+        raise Invalid(f"{blank} is empty; leaving it out would choose more mail", blank)
+    given = {
+        name: value
+        for name, value in values.items()
+        if value != "" or name in required or name == may_be_blank
+    }
+    try:
+        return msgspec.convert(given, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise _invalid(str(error), shape) from None
+
+
+def vet(name: str, size: int, shape: type[Struct], limit: int, setting: str = "") -> None:
+    if name not in shape.__struct_encode_fields__:
+        raise _unknown(name, shape)
+    if size > limit:
+        raise TooLarge(f"{name} is too long{setting and f' ({setting})'}", name)
+
+
+def set_once(values: dict[str, Any], name: str, value: object, field: str = "") -> None:
+    if name in values:
+        raise Invalid(f"{field or name} is given more than once", field or name)
+    values[name] = value
+
+
+def refuse_repeats(data: bytes | bytearray, names: Iterable[str]) -> None:
+    """Of a key that an object has twice, msgspec keeps the last. That must not drop recipients unseen."""
+    for name in names:
+        if len(data) <= _CHECKED_FOR_REPEATS_UP_TO and data.count(f'"{name}"'.encode()) > 1:
+            with suppress(ValueError, RecursionError):
+                if [key for key, _ in json.loads(data, object_pairs_hook=list)].count(name) > 1:
+                    raise Invalid(f"{name} is given more than once; put the addresses in one list", name)
+
+
+@cache
+def _required(shape: type[Struct]) -> set[str]:
+    return {each.encode_name for each in msgspec.structs.fields(shape) if each.required}
+
+
+def from_json(data: bytes | bytearray, charset: str | None, shape: Any) -> Any:
+    if data[:1] >= b"\x80" or (charset and charset.lower() != "utf-8"):  # a BOM, or another charset
+        data = to_text(data, charset).encode()
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except msgspec.ValidationError as error:
+        raise _invalid(str(error), shape) from None
+    except UnicodeDecodeError:
+        raise Unreadable("the request is not UTF-8 text") from None
+    except msgspec.DecodeError as error:
+        raise Unreadable(f"the request is not valid JSON: {error}") from None
+    except RecursionError:
+        raise TooLarge("the JSON is nested too deeply") from None
+
+
+def from_json_field(data: Raw | bytes | bytearray, name: str, shape: Any) -> Any:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except RecursionError:
+        raise TooLarge(f"{name} is nested too deeply", name) from None
+    except UnicodeDecodeError:
+        raise Unreadable(f"{name} is not UTF-8 text", name) from None
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).replace("`", "").partition(" - at $")
+        field = name + place.replace("[...]", "")
+        raise Invalid(f"{field}: {problem[:200]}", field) from None
+    except msgspec.DecodeError as error:
+        raise Invalid(f"{name} must be JSON: {error}", name) from None
+
+
+def _invalid(error: str, shape: type[Struct]) -> Invalid:
+    if found := re.fullmatch(r"Object contains unknown field `([^`]*)`", error, re.DOTALL):
+        return _unknown(found[1], shape)
+    if found := re.fullmatch(r"Object missing required field `(\w+)`", error):
+        return Invalid(f"{found[1]} is missing", found[1])
+    if found := re.fullmatch(r"(.*) - at `\$\.([\w.\[\]]+)`", error, re.DOTALL):
+        choices = _choices(shape, found[2])
+        problem = f"must be one of {', '.join(choices)}" if choices else found[1][:200]
+        return Invalid(f"{found[2]}: {problem}", found[2])
+    return Invalid(f"the request must be a JSON object: {error[:200]}")
+
+
+def _choices(shape: type[Struct], name: str) -> list[str]:
+    """The values of a field that may have only a few."""
+    kinds = [each.type for each in msgspec.structs.fields(shape) if each.encode_name == name]
+    found: list[str] = []
+    for kind in kinds:
+        if isinstance(kind, str):
+            found.append(kind)
+        elif isinstance(kind, EnumType):
+            found += kind.__members__.values()
+        else:
+            kinds += get_args(kind)
+    return found
+
+
+def _unknown(name: str, shape: type[Struct]) -> Invalid:
+    name, known = name[:100], shape.__struct_encode_fields__
+    nearest = difflib.get_close_matches(name, known, 1)
+    hint = f"did you mean {nearest[0]}?" if nearest else f"the fields are {', '.join(known)}"
+    return Invalid(f"unknown field {name}; {hint}", name)

@@ -1,0 +1,291 @@
+"""The sending part of Resend's API, so that its SDKs work with only another base URL."""
+
+import hashlib
+import re
+from contextlib import suppress
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct, field
+
+from mqd.daemon.parts import Queue
+from mqd.intake.accept import Checked
+from mqd.intake.submission import Features, Submission
+from mqd.model import times
+from mqd.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unauthorized
+from mqd.model.ids import as_uuid
+from mqd.model.keys import Key, Scope
+from mqd.model.records import Attachment, Extras, address_of
+from mqd.model.states import State, StopFlag
+from mqd.model.times import DAY, HOUR, MINUTE, SECOND
+from mqd.servers.http import requests
+from mqd.servers.http.body import Upload
+from mqd.servers.http.routes import Reply, Route
+from mqd.servers.http.send_fields import from_base64
+from mqd.status.preview import written
+
+MOST_IN_A_BATCH = 100
+
+Addresses = str | Annotated[list[str], Meta(max_length=50)] | None
+
+_PATH = re.compile(r"/emails/([^/]+)(/cancel)?/?")
+_DELAY = re.compile(
+    r"in (\d{1,6}|an?) ?(s|m|h|d|w)(?:ec(?:ond)?|in(?:ute)?|(?:ou)?r|ay|eek)?s?", re.IGNORECASE
+)
+_UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_THEIR_FIELDS = {"body": "text", "send_at": "scheduled_at", "recipient": "to"}
+_NOT_HONOURED = {
+    "template": "mqd keeps no templates; send html or text",
+    "topic_id": "mqd has no topics",
+    "path": "mqd fetches nothing from the web; send the file as content",
+}
+
+
+class _Buffer(Struct):
+    """A Node Buffer, as older SDKs write it."""
+
+    data: list[Annotated[int, Meta(ge=0, le=255)]]
+
+
+class _Attachment(requests.Request):
+    filename: str = ""
+    content: str | list[Annotated[int, Meta(ge=0, le=255)]] | _Buffer | None = None
+    content_type: str | None = None
+    content_id: str | None = None
+    inline_content_id: str | None = None
+    path: Raw = Raw()
+
+
+class _Tag(requests.Request):
+    name: str
+    value: str = ""
+
+
+class _Email(requests.Request):
+    to: Addresses = None
+    subject: str | None = None
+    sender: str | None = field(default=None, name="from")
+    cc: Addresses = None
+    bcc: Addresses = None
+    reply_to: Addresses = None
+    html: str | None = None
+    text: str | None = None
+    headers: dict[str, str] | Annotated[list[str], Meta(max_length=0)] | None = None  # PHP writes {} as []
+    attachments: list[_Attachment] | None = None
+    tags: list[_Tag] | None = None
+    scheduled_at: str | None = None
+    template: Raw = Raw()
+    topic_id: Raw = Raw()
+
+
+class _Update(requests.Request):
+    scheduled_at: str
+    id: str | None = None
+
+
+class Missing(Invalid):
+    pass
+
+
+def is_resend(path: str) -> bool:
+    return path == "/emails" or path.startswith("/emails/")
+
+
+def error(status: int, refusal: Refusal, words: str) -> tuple[int, dict[str, Any]]:
+    where = refusal.field or ""
+    name = {404: "not_found", 405: "method_not_allowed", 409: "invalid_idempotent_request"}.get(
+        status, "validation_error"
+    )
+    if status >= 500:
+        name = "application_error"
+    elif isinstance(refusal, Unauthorized) and where == "Authorization":
+        name = "missing_api_key"
+    elif isinstance(refusal, Forbidden):
+        status, name = 401, "restricted_api_key"
+    elif isinstance(refusal, Missing):
+        name = "missing_required_field"
+    elif where == "Idempotency-Key" and not isinstance(refusal, Conflict):
+        status, name = 400, "invalid_idempotency_key"
+    elif where.startswith("attachments") and status == 422:
+        name = "invalid_attachment"
+    for ours, theirs in _THEIR_FIELDS.items():
+        words = re.sub(rf"^{ours}\b", theirs, words)
+    return status, {"statusCode": status, "name": name, "message": words}
+
+
+class Resend:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+
+    def find(self, method: str, path: str) -> Route:
+        if path.rstrip("/") == "/emails" and method != "GET":
+            return Route("POST", Scope.SEND, self._send)
+        if path.rstrip("/") == "/emails/batch":
+            return Route("POST", Scope.SEND, self._send_batch)
+        if not (found := _PATH.fullmatch(path)):
+            raise NotFound(
+                "of Resend's API, mqd has sending, batches, and getting, updating and cancelling an email"
+            )
+        if found[2]:
+            return Route("POST", Scope.SEND, self._cancel)
+        return (
+            Route("PATCH", Scope.SEND, self._update)
+            if method == "PATCH"
+            else Route("GET", Scope.SEND, self._get)
+        )
+
+    async def _send(self, key: Key, upload: Upload) -> Reply:
+        data = await _read(upload)
+        ids = await self._accept(
+            key, upload, data, [await self._queue.intake.check(key, self._submission(data))]
+        )
+        return 200, {"id": ids[0]}
+
+    async def _send_batch(self, key: Key, upload: Upload) -> Reply:
+        data = await _read(upload)
+        emails = requests.from_json_field(data, "the batch", list[Raw])
+        if not 0 < len(emails) <= MOST_IN_A_BATCH:
+            raise Invalid(f"a batch must have 1 to {MOST_IN_A_BATCH} emails")
+        permissive = upload.request.headers.get("X-Batch-Validation", "").lower() == "permissive"
+        checked, errors = [], []
+        for index, email in enumerate(emails):
+            try:
+                checked.append(await self._queue.intake.check(key, self._submission(email)))
+            except Refusal as refusal:
+                if not permissive:
+                    raise type(refusal)(f"emails[{index}]: {refusal}", refusal.field) from None
+                errors.append({"index": index, "message": error(422, refusal, str(refusal))[1]["message"]})
+        ids = await self._accept(key, upload, data, checked) if checked else []
+        return 200, {"data": [{"id": each} for each in ids]} | ({"errors": errors} if permissive else {})
+
+    async def _accept(self, key: Key, upload: Upload, data: bytes, checked: list[Checked]) -> list[str]:
+        once, digest = requests.idempotency_key(upload), b""
+        if once:
+            with suppress(ValueError):  # a permissive batch may hold an email that cannot be read
+                data = msgspec.json.encode(msgspec.json.decode(data), order="sorted")
+            digest = hashlib.sha256(data).digest()
+        return list(map(as_uuid, await self._queue.intake.accept_all(key, checked, once, digest)))
+
+    async def _get(self, key: Key, upload: Upload) -> Reply:
+        summary = await self._queue.records.find(key, _id(upload))
+        message, counts = summary.message, summary.counts
+        content, is_dropped, first_page = await self._queue.records.details(message)
+        extras = content.extras or Extras()
+        shown = set(map(address_of, extras.to + extras.cc))
+        others = [item["recipient"] for item in first_page if item["recipient"] not in shown]
+        events = {
+            "canceled": counts[State.CANCELLED] and not counts[State.SENT],
+            "scheduled": StopFlag.SCHEDULED in summary.halts and counts[State.QUEUED],
+            "bounced": counts[State.BOUNCED],
+            "delivery_delayed": any(item["retry_at"] for item in first_page),
+            "queued": counts[State.QUEUED],
+            "failed": counts[State.FAILED] + counts[State.EXPIRED],
+            "sent": counts[State.SENT],
+        }
+        return 200, {
+            "object": "email",
+            "id": as_uuid(message.public_id),
+            "message_id": first_page[0]["message_id"] if first_page else None,
+            "from": written([(content.sender or "", content.sender_name or "")])[0],
+            "to": written(extras.to) or others,
+            "cc": written(extras.cc) or None,
+            "bcc": (others if extras.to else None) or None,
+            "reply_to": written(extras.reply_to) or None,
+            "subject": content.subject,
+            "html": extras.html,
+            "text": None if is_dropped else content.body,
+            "tags": [
+                dict(zip(("name", "value"), tag.partition("=")[::2], strict=True)) for tag in summary.tags
+            ],
+            "created_at": times.iso(message.created_at),
+            "scheduled_at": times.iso(message.send_at),
+            "last_event": next((event for event, applies in events.items() if applies), "suppressed"),
+        }
+
+    async def _update(self, key: Key, upload: Upload) -> Reply:
+        asked: _Update = requests.from_json(await _read(upload), None, _Update)
+        message = (await self._queue.records.find(key, _id(upload))).message
+        await self._queue.halts.reschedule(
+            message, times.parse(self._moment(asked.scheduled_at), "scheduled_at")
+        )
+        return 200, {"object": "email", "id": as_uuid(message.public_id)}
+
+    async def _cancel(self, key: Key, upload: Upload) -> Reply:
+        summary = await self._queue.records.find(key, _id(upload))
+        if not summary.counts[State.QUEUED] and StopFlag.CANCELLED not in summary.halts:
+            raise Invalid("this email has left already, so it cannot be cancelled", "id")
+        await self._queue.halts.cancel(summary.message)
+        return 200, {"object": "email", "id": as_uuid(summary.message.public_id)}
+
+    def _submission(self, data: bytes | Raw) -> Submission:
+        email: _Email = requests.from_json(bytes(data), None, _Email)
+        _refuse_unhonoured(email, "")
+        for name, given in (
+            ("to", email.to),
+            ("subject", email.subject is not None),
+            ("html or text", email.html or email.text is not None),
+        ):
+            if not given:
+                raise Missing(f"{name} is missing", name)
+        headers = dict(email.headers) if isinstance(email.headers, dict) else {}
+        in_headers = [headers.pop(name) for name in list(headers) if name.lower() == "reply-to"]
+        features = Features(
+            html=email.html,
+            to=_pieces(email.to),
+            cc=_pieces(email.cc),
+            bcc=_pieces(email.bcc),
+            reply_to=_pieces(email.reply_to or in_headers),
+            headers=headers,
+            tags=[f"{tag.name}={tag.value}" if tag.value else tag.name for tag in email.tags or ()],
+            attachments=[
+                _attachment(each, f"attachments[{number}]")
+                for number, each in enumerate(email.attachments or ())
+            ],
+            send_at=self._moment(email.scheduled_at) if email.scheduled_at else None,
+        )
+        return Submission(email.subject or "", email.text, None, email.sender, features=features)
+
+    def _moment(self, text: str) -> str | float:
+        if delay := _DELAY.fullmatch(text.strip()):
+            count = int(delay[1]) if delay[1].isdigit() else 1
+            return (self._queue.clock.wall() + count * _UNITS[delay[2].lower()]) / SECOND
+        if not text.lstrip()[:1].isdigit():
+            raise Invalid('scheduled_at must be like 2030-01-02T09:00:00Z or "in 5 min"', "scheduled_at")
+        return text
+
+
+async def _read(upload: Upload) -> bytes:
+    # The Python SDK writes each byte of a file as a number.
+    upload.limit_to(5 * upload.limits.message_size, "limits.message_size")
+    return bytes(await upload.read())
+
+
+def _id(upload: Upload) -> str:
+    return upload.request.path.split("/")[2]
+
+
+def _refuse_unhonoured(given: Struct, place: str) -> None:
+    for name, why in _NOT_HONOURED.items():
+        if bytes(getattr(given, name, b"")) not in (b"", b"null"):
+            raise Invalid(f"{place}{name} is not supported: {why}", place + name)
+
+
+def _pieces(addresses: str | list[str] | None) -> list[Any] | None:
+    return (
+        [[addresses] if isinstance(addresses, str) and addresses.count("@") < 2 else addresses]
+        if addresses
+        else None
+    )
+
+
+def _attachment(given: _Attachment, place: str) -> Attachment:
+    _refuse_unhonoured(given, f"{place}.")
+    if given.content is None:
+        raise Invalid(f"{place}.content is missing", f"{place}.content")
+    if isinstance(given.content, str):
+        content = from_base64(given.content, f"{place}.content")
+    else:
+        content = bytes(given.content if isinstance(given.content, list) else given.content.data)
+    return Attachment(
+        given.filename, content, given.content_type, given.content_id or given.inline_content_id
+    )

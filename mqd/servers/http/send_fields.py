@@ -1,0 +1,141 @@
+"""The fields of `msg.send`, and how those that hold JSON are decoded, in a JSON request or in a form."""
+
+import binascii
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct, field
+
+from mqd.intake.submission import MAX_ATTACHMENTS, Features, Submission, too_many_attachments
+from mqd.model.errors import Invalid, TooLarge
+from mqd.model.records import Attachment, Piece
+from mqd.servers.http import requests
+from mqd.servers.http.body import Upload
+from mqd.servers.http.recipients import json_recipients
+from mqd.services.uploads import SMALL
+
+MAX_VALUES = 1 << 20
+ADDRESSES = ("recipient", "to", "cc", "bcc", "reply_to")
+
+_is_nothing = re.compile(rb'|null|""|\[\s*\]|\{\s*\}').fullmatch
+_NO_FEATURES = Features()
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+class Send(requests.Request):
+    """A `Raw` field is decoded once its size is known to be safe, or in slices."""
+
+    subject: str
+    body: str | None = None
+    html: str | None = None
+    recipient: Raw = Raw()
+    to: Raw = Raw()
+    cc: Raw = Raw()
+    bcc: Raw = Raw()
+    sender: str | None = field(default=None, name="from")
+    reply_to: Raw = Raw()
+    headers: Raw = Raw()
+    tags: Raw = Raw()
+    attachments: Raw = Raw()
+    vars: Raw = Raw()
+    list_name: str | None = field(default=None, name="list")
+    lane: str | None = None
+    send_at: str | float | None = None
+    expires_at: str | float | None = None
+    wait: Annotated[float, Meta(ge=0, le=300)] | None = None
+    dry_run: bool | None = None
+
+
+class JsonAttachment(requests.Request):
+    filename: str
+    content: str
+    content_type: str | None = None
+    content_id: str | None = None
+
+
+class Person(requests.Request):
+    email: str
+    name: str | None = None
+    vars: dict[str, Any] | None = None
+
+
+# What each `Raw` field of `Send` holds.
+DECODED_AS: dict[str, Any] = dict.fromkeys(ADDRESSES, str | Person | list[str | Person]) | {
+    "headers": dict[str, str | int | None],
+    "tags": str | list[str],
+    "attachments": list[JsonAttachment],
+    "vars": dict[str, Any],
+}
+
+
+class Asked(Struct, gc=False):
+    submission: Submission
+    wait: float | None
+    dry_run: bool
+    most: int  # `recipient` cannot have more entries than this
+    list_size: int  # bytes of addresses and their values
+
+
+def as_asked(
+    send: Send, recipients: Iterable[Piece] | None, features: Features | None, most: int, size: int
+) -> Asked:
+    features = None if features is None or features == _NO_FEATURES else features
+    submission = Submission(
+        send.subject, send.body, recipients, send.sender, send.lane, send.expires_at, None, features
+    )
+    return Asked(submission, send.wait, bool(send.dry_run), most, size)
+
+
+def addresses_in(raw: Raw, name: str) -> Iterable[Piece] | None:
+    return None if _is_nothing(raw) else json_recipients(raw, name)
+
+
+def values_in(raw: Raw | bytes) -> dict[str, Any]:
+    return _decode(raw, "vars", MAX_VALUES) or {}
+
+
+def headers_in(raw: Raw | bytes) -> dict[str, str]:
+    given = _decode(raw, "headers", 4 * SMALL) or {}
+    return {name: str(value) for name, value in given.items() if value is not None}
+
+
+def tags_in(raw: Raw | bytes) -> list[str]:
+    given = _decode(raw, "tags", SMALL) or []
+    return split_tags(given) if isinstance(given, str) else given
+
+
+def split_tags(text: str) -> list[str]:
+    return [tag for tag in text.split(",") if tag.strip()]
+
+
+def attachments_in(raw: Raw | bytes, upload: Upload) -> list[Attachment]:
+    requests.vet(
+        "attachments", len(raw), Send, 3 * upload.limits.message_size // 2 + SMALL, "limits.message_size"
+    )
+    if _is_nothing(raw):
+        return []
+    entries = requests.from_json_field(raw, "attachments", list[Raw])
+    if len(entries) > MAX_ATTACHMENTS:
+        raise too_many_attachments()
+    found = []
+    for number, entry in enumerate(entries):
+        given = requests.from_json_field(entry, f"attachments[{number}]", JsonAttachment)
+        content = from_base64(given.content, f"attachments[{number}].content")
+        found.append(Attachment(given.filename, content, given.content_type, given.content_id))
+    return found
+
+
+def from_base64(text: str, name: str) -> bytes:
+    """In lines or not, in either alphabet, and with or without padding."""
+    data = text.encode().translate(_URL_SAFE, b" \t\r\n")
+    try:
+        return binascii.a2b_base64(data + b"=" * (-len(data) % 4), strict_mode=True)
+    except binascii.Error:
+        raise Invalid(f"{name} must be base64, with no data: prefix", name) from None
+
+
+def _decode(raw: Raw | bytes, name: str, limit: int) -> Any:
+    if len(raw) > limit:
+        raise TooLarge(f"{name} may have {limit:,} bytes", name)
+    return None if _is_nothing(raw) else requests.from_json_field(raw, name, DECODED_AS[name])

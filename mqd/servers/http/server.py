@@ -1,0 +1,218 @@
+"""Listens for HTTP, checks who is asking before any body is read, and writes replies and errors."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from functools import cache, partial
+from typing import Any, cast
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from mqd.config.settings import is_loopback
+from mqd.config.units import Listen
+from mqd.daemon.parts import Queue
+from mqd.model.errors import (
+    Conflict,
+    Forbidden,
+    Gone,
+    Invalid,
+    NotFound,
+    Refusal,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+    Unreadable,
+)
+from mqd.model.keys import Key, Scope
+from mqd.model.times import SECOND
+from mqd.servers.descriptors.budget import DescriptorBudget, Slot
+from mqd.servers.descriptors.listener import Listener, bind
+from mqd.servers.http import openapi, page, public, resend
+from mqd.servers.http.api import Api
+from mqd.servers.http.body import TooSlow, Upload
+from mqd.servers.http.reply import reply, success
+from mqd.servers.http.routes import Route
+from mqd.services.uploads import SMALL
+from mqd.shortage import is_shortage
+
+log = logging.getLogger(__name__)
+
+_SHUTDOWN_GRACE = 5.0
+
+
+class WrongMethod(Refusal):
+    code = "wrong_method"
+
+
+class Internal(Refusal):
+    code = "internal"
+
+
+_STATUS: dict[type[Refusal], tuple[int, dict[str, str]]] = {
+    Unreadable: (400, {}),
+    Unauthorized: (401, {"WWW-Authenticate": "Bearer"}),
+    Forbidden: (403, {}),
+    NotFound: (404, {}),
+    WrongMethod: (405, {}),
+    TooSlow: (408, {}),
+    Conflict: (409, {}),
+    Gone: (410, {}),
+    TooLarge: (413, {}),
+    Invalid: (422, {}),
+    Unavailable: (503, {"Retry-After": "5"}),
+}
+
+
+_TOO_MANY = b'{"error":{"code":"unavailable","message":"mqd has too many connections; try again shortly"}}'
+_TURNED_AWAY = (
+    b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 5\r\nConnection: close\r\n"
+    b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(_TOO_MANY), _TOO_MANY)
+)
+
+
+class _Connection(web.RequestHandler):
+    __slots__ = ("slot",)
+    slot: Slot
+
+
+class HttpServer:
+    def __init__(self, api: Api, queue: Queue, budget: DescriptorBudget, *, keyless: bool) -> None:
+        self._budget = budget
+        self._api = api
+        self._queue = queue
+        self._keyless = keyless
+        self._routes = api.routes | {"/metrics": Route("GET", Scope.MONITOR, api.metrics)}
+        self._resend = resend.Resend(queue)
+        described = cache(partial(openapi.document, api.routes))
+        self._public: dict[str, Callable[[], Any]] = {
+            "/healthz": lambda: {"ok": True},
+            "/openapi.json": described,
+            "/api/openapi.json": described,
+            **page.files(keyless),
+        }
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        slot = cast("_Connection", request.protocol).slot
+        if slot.is_evicted:  # its client will get no answer, and so will send the request again
+            return web.Response(status=503)
+        upload, path = Upload(request, self._queue, self._budget, slot), request.path
+        route = self._routes.get(path)
+        try:
+            if self._keyless and not path.startswith(public.PREFIX):
+                _refuse_foreign(request)
+            if route is None:
+                if path in self._public:
+                    return success(request, 200, self._public[path]())
+                if path.startswith(public.PREFIX):
+                    return await public.handle(self._queue, upload)
+                if not resend.is_resend(path):
+                    raise NotFound(f"there is no such method; there are {', '.join(self._api.routes)}")
+                route = self._resend.find(request.method, path)
+            key = self._queue.keys.admin if self._keyless else self._identify(request)
+            if not key.may(route.scope):
+                raise Forbidden(f"this needs a key with the scope {route.scope}, not {key.scope}")
+            if request.method != route.method:
+                raise WrongMethod(f"{path} takes {route.method}")
+            return success(request, *await route.handler(key, upload))
+        except Refusal as refusal:
+            return _refuse(request, route, refusal)
+        except Exception as error:
+            if is_shortage(error):
+                self._queue.incidents.note("handle an HTTP request", error)
+                return _refuse(request, route, Unavailable("mqd is short of resources; try again shortly"))
+            log.exception("a request to %r failed", path[:30] if path.startswith(public.PREFIX) else path)
+            return _error(path, 500, Internal("mqd failed on this request; its log says why"), {})
+        finally:
+            upload.release()
+
+    def _identify(self, request: web.BaseRequest) -> Key:
+        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthorized("send an API key, as Authorization: Bearer KEY", "Authorization")
+        key = self._queue.keys.find(secret.strip())
+        if key is None:
+            raise Unauthorized("this API key is unknown or revoked")
+        return key
+
+
+def _refuse_foreign(request: web.BaseRequest) -> None:
+    """With no key, only these headers tell a developer's own request from a web page's."""
+    host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+    try:
+        local = is_loopback(URL(f"http://{host}").host or "")
+    except ValueError:
+        local = False
+    if not local:
+        raise Forbidden("--dev answers only to localhost or a loopback address", "Host")
+    if origin not in (None, f"http://{host}") or request.headers.get("Sec-Fetch-Site") == "cross-site":
+        raise Forbidden("--dev refuses requests from other sites' pages", "Origin")
+
+
+def _refuse(request: web.BaseRequest, route: Route | None, refusal: Refusal) -> web.Response:
+    status, headers = next(_STATUS[kind] for kind in type(refusal).__mro__ if kind in _STATUS)
+    if route_method := isinstance(refusal, WrongMethod) and route and route.method:
+        headers = {"Allow": route_method}
+    response = _error(request.path, status, refusal, headers)
+    if not request.content.is_eof():
+        response.force_close()
+    return response
+
+
+def _error(path: str, status: int, refusal: Refusal, headers: dict[str, str]) -> web.Response:
+    error = {"code": refusal.code, "message": str(refusal)} | (
+        {"field": refusal.field} if refusal.field else {}
+    )
+    # What a client sent may be quoted here, and need not have been valid text.
+    error = {name: text.encode(errors="replace").decode() for name, text in error.items()}
+    if resend.is_resend(path):
+        return reply(*resend.error(status, refusal, error["message"]), headers)
+    return reply(status, {"error": error}, headers)
+
+
+def _is_ours(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with a traceback that quotes it, key and all."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError | Refusal)
+
+
+@asynccontextmanager
+async def serve(
+    door: HttpServer, queue: Queue, budget: DescriptorBudget, tls: ssl.SSLContext | None
+) -> AsyncIterator[str]:
+    """Gives the base URL."""
+    settings = queue.config.http
+    log.addFilter(_is_ours)
+    if settings.warning:
+        log.warning("%s", settings.warning)
+    server, idle_timeout = web.Server(door.handle), queue.config.limits.client_timeout / SECOND
+
+    def connect(slot: Slot) -> _Connection:
+        connection = _Connection(
+            server,
+            loop=asyncio.get_running_loop(),
+            logger=log,
+            access_log=None,  # type: ignore[arg-type]
+            keepalive_timeout=idle_timeout,
+            read_bufsize=SMALL,
+            auto_decompress=False,
+        )
+        connection.slot = slot
+        return connection
+
+    runner = web.ServerRunner(server, shutdown_timeout=_SHUTDOWN_GRACE)
+    await runner.setup()
+    try:
+        try:
+            sockets = bind(settings.listen)
+        except OSError as error:
+            raise settings.listen.unusable(error) from None
+        address = Listen(settings.listen.host, sockets[0].getsockname()[1])
+        with closing(Listener(sockets, budget, budget.add_server("HTTP"), connect, _TURNED_AWAY, tls)):
+            yield f"{'https' if tls else 'http'}://{address}"
+    finally:
+        queue.stop_waiting()
+        await runner.cleanup()

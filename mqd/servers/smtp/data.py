@@ -1,0 +1,62 @@
+"""Reads the text that follows DATA, in large pieces and within the limits on size and memory."""
+
+import asyncio
+import re
+from collections.abc import Callable
+
+from mqd.intake import raw
+from mqd.model.errors import Refusal, Unavailable
+from mqd.services.uploads import SMALL, Uploads
+
+_END = b"\r\n.\r\n"
+_STUFFED = re.compile(rb"\n\.(?![\r\n])")
+_FEW_DOTS = 10_000
+
+
+async def read(
+    reader: asyncio.StreamReader,
+    limit: int,
+    uploads: Uploads,
+    holder: object,
+    on_progress: Callable[[], None],
+) -> bytes:
+    """Reads to the end even of a mail that it refuses. The caller releases what `holder` then holds.
+
+    Only CRLF.CRLF ends it (RFC 5321 section 4.1.1.4).
+    """
+    reader._buffer[:0] = b"\r\n"  # type: ignore[attr-defined]  # so that the first line is like any other
+    pieces, size, ended = [], 0, False
+    refusal: Refusal | None = None
+    while not ended:
+        try:
+            piece, ended = (await reader.readuntil(_END))[:-3], True
+        except asyncio.LimitOverrunError as overrun:
+            piece = await reader.readexactly(overrun.consumed)
+            on_progress()
+        size += len(piece)
+        pieces.append(piece)
+        if size > limit + limit // 4:  # doubled dots do not count, and the exact limit is applied later
+            refusal = raw.too_large(limit)
+        elif size > SMALL and not refusal:
+            try:
+                uploads.hold(holder, size)
+            except Unavailable as error:
+                refusal = error
+        if refusal:
+            pieces.clear()
+            uploads.release(holder)
+    if refusal:
+        raise refusal
+    return _unstuffed(b"".join(pieces))[2:]
+
+
+def _unstuffed(data: bytes) -> bytes:
+    """A dot that is alone on its line was never doubled, so it stays."""
+    plain, count = _STUFFED.subn(b"\n", data, _FEW_DOTS)
+    if count < _FEW_DOTS:
+        return plain
+    # Millions of matches would stall the loop for seconds. So double the lone dots, and then take one dot
+    # from every line. Lone dots before LF need two passes, because neighbours share a line end.
+    for end in (b"\r", b"\n", b"\n"):
+        data = data.replace(b"\n." + end, b"\n.." + end)
+    return data.replace(b"\n.", b"\n")

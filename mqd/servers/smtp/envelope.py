@@ -1,0 +1,95 @@
+"""Who an SMTP client is, and the answers to its MAIL and RCPT. No I/O."""
+
+import re
+
+from mqd.daemon.parts import Queue
+from mqd.intake import aliases, raw
+from mqd.intake.raw import RawMail
+from mqd.model.errors import Invalid
+from mqd.model.keys import Key, Scope
+from mqd.text import readable
+
+MOST_RECIPIENTS = 10_000
+
+_PATH = re.compile(
+    r'(FROM|TO):\s*+(?:<(?:@[^:>]*+:)?((?:"[^"]*+"|[^<>"])*+)>|([^\s<>]++))(\s.*)?', re.IGNORECASE
+)
+
+
+class Envelope:
+    """One serves all the mails of a connection."""
+
+    def __init__(self, queue: Queue, keyless: bool) -> None:
+        self.secret: str | None = None  # that the client logged in with
+        self.trusted = self.secure = self.login_needs_tls = False
+        self.has_had_key = False  # at any MAIL that was taken
+        self.mail: RawMail | None = None
+        self.return_paths: list[str] = []  # that this mail is a report for
+        self._queue = queue
+        self._keyless = keyless
+
+    def key(self) -> Key | None:
+        """Looked up at each use, so that revoking a key also ends its open connections' rights."""
+        keys, settings = self._queue.keys, self._queue.config.smtp
+        if self.secret is not None and not self._keyless:
+            key = keys.find(self.secret)
+        else:
+            key = keys.named(settings.trusted_key) if self.trusted and settings else None
+        return key if key and key.may(Scope.SEND) else None
+
+    def begin(self, arg: str) -> str:
+        if (key := self.key()) is None and not self._queue.config.bounces.return_path:
+            return self._ask_for_a_login()
+        if self.mail:
+            return "503 5.5.1 A mail has been begun already"
+        path = _PATH.fullmatch(arg)
+        if not path or path[1].upper() != "FROM":
+            return "501 5.5.4 Syntax: MAIL FROM:<address>"
+        sender, limit = path[2] or path[3] or "", self._queue.config.limits.message_size
+        parameters = dict(each.partition("=")[::2] for each in (path[4] or "").upper().split())
+        if parameters.keys() - {"SIZE", "BODY", "SMTPUTF8", "AUTH"} or parameters.get("BODY", "7BIT") not in (
+            "7BIT",
+            "8BITMIME",
+        ):
+            return "555 5.5.4 The parameters are SIZE, BODY=7BIT or 8BITMIME, SMTPUTF8 and AUTH"
+        if (size := parameters.get("SIZE", "0")).isdecimal() and int(size) > limit:
+            return f"552 5.3.4 A mail may have {limit:,} bytes (limits.message_size)"
+        if aliases.has_domain(sender) and (problem := raw.fault_in(sender)):
+            return f"553 5.1.7 {readable(problem)}"
+        via = "UTF8SMTP" if "SMTPUTF8" in parameters else "ESMTP"  # RFC 3848 and RFC 6531
+        via += "S" * self.secure + "A" * (self.secret is not None)
+        self.mail = RawMail(data=b"", via=via, sender=sender, utf8="SMTPUTF8" in parameters)
+        self.return_paths = []
+        self.has_had_key |= key is not None
+        return "250 2.1.0 Ok"
+
+    def add_recipient(self, arg: str) -> str:
+        if self.mail is None:
+            return "503 5.5.1 Name a sender first" if self.key() else "530 5.7.0 Authentication required"
+        path = _PATH.fullmatch(arg)
+        if not path or path[1].upper() != "TO":
+            return "501 5.5.4 Syntax: RCPT TO:<address>"
+        if path[4] and path[4].strip():
+            return "555 5.5.4 RCPT takes no parameters"
+        if self._queue.config.bounces.return_path:
+            if self._queue.reports.is_return_path(written := path[2] or path[3] or ""):
+                if self.return_paths:
+                    return "452 4.5.3 One return path at a time"
+                self.return_paths.append(written)
+                return "250 2.1.5 Ok"
+            if self.key() is None:
+                return self._ask_for_a_login() if self.mail.sender else "550 5.1.1 No such return path"
+        if len(self.mail.recipients) >= min(MOST_RECIPIENTS, self._queue.config.limits.recipients):
+            return "452 4.5.3 Too many recipients"
+        try:
+            recipients = aliases.resolve(path[2] or path[3] or "", self._queue.config)
+        except Invalid as refusal:
+            return f"550 5.1.1 {refusal}"
+        if problem := raw.fault_in(recipients[0]):
+            return f"553 5.1.3 {readable(problem)}"
+        self.mail.recipients += recipients
+        return "250 2.1.5 Ok"
+
+    def _ask_for_a_login(self) -> str:
+        how = "over TLS, with" if self.login_needs_tls else "with"
+        return f"530 5.7.0 Authentication required, {how} an API key as the password"

@@ -1,0 +1,57 @@
+"""Listens for SMTP, and lets the mail that is being stored have its answer before it stops."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from mqd.config.settings import Smtp, is_loopback
+from mqd.config.units import Listen
+from mqd.daemon.parts import Queue
+from mqd.model.errors import Fault
+from mqd.servers.descriptors.budget import DescriptorBudget, Slot
+from mqd.servers.descriptors.listener import Listener, bind
+from mqd.servers.smtp.session import Session
+
+log = logging.getLogger(__name__)
+
+_MOST_CONNECTIONS = 2000
+_TURNED_AWAY = b"421 4.3.2 Too many concurrent connections\r\n"
+
+
+@asynccontextmanager
+async def serve(
+    settings: Smtp, queue: Queue, budget: DescriptorBudget, tls: ssl.SSLContext | None, *, keyless: bool
+) -> AsyncIterator[None]:
+    if queue.keys.named(settings.trusted_key) is None:
+        raise Fault(f"smtp.trusted_key: there is no key named {settings.trusted_key}")
+    sessions: set[Session] = set()
+    listeners: list[Listener] = []
+    share = budget.add_server("SMTP", _MOST_CONNECTIONS)
+
+    def listen(address: Listen, implicit: bool) -> None:
+        def connect(slot: Slot) -> Session:
+            return Session(queue, sessions, slot, None if implicit else tls, keyless)
+
+        try:
+            sockets = bind(address)
+        except OSError as error:
+            raise address.unusable(error) from None
+        listeners.append(Listener(sockets, budget, share, connect, _TURNED_AWAY, tls if implicit else None))
+        log.info("taking SMTP on %s%s", address, ", with TLS" if implicit else "")
+        if not (tls or settings.trusted or is_loopback(address.host)):
+            log.warning("without smtp.tls_cert, only this machine can log in on %s", address)
+
+    try:
+        for address, implicit in ((settings.listen, False), (settings.tls_listen, True)):
+            if address:
+                listen(address, implicit)
+        yield
+    finally:
+        for listener in listeners:
+            listener.close()
+        for session in list(sessions):
+            session.hang_up("421 4.3.2 mqd is stopping")
+        while any(session.is_busy for session in sessions):
+            await asyncio.sleep(0.005)

@@ -1,0 +1,284 @@
+"""One client's connection. aiosmtpd runs the dialogue, STARTTLS and AUTH.
+
+Its own MAIL, RCPT and DATA are slow, and refuse long lines and bare LFs, which real clients send.
+"""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+import ssl
+from typing import cast
+
+from aiosmtpd.smtp import SMTP, AuthResult, LoginPassword, TLSSetupException
+
+from mqd.daemon.parts import Queue
+from mqd.intake.loops import Loop
+from mqd.intake.raw import RawMail
+from mqd.model.errors import Invalid, Refusal, TooLarge, Unavailable
+from mqd.model.records import LIST_ABOVE
+from mqd.model.times import SECOND
+from mqd.servers.descriptors.budget import Slot
+from mqd.servers.smtp import data
+from mqd.servers.smtp.envelope import Envelope
+from mqd.shortage import is_shortage
+from mqd.text import readable
+
+log = logging.getLogger(__name__)
+logging.getLogger("mail.log").setLevel(logging.CRITICAL)  # it quotes clients, a line for each command
+
+_IDLE_TIMEOUT = 300  # RFC 5321 section 4.5.3.2.7
+_LINGER = 30
+_MOST_LOGINS = 3
+_HOSTNAME = socket.gethostname()
+
+
+class Session(SMTP):
+    line_length_limit = 256 << 10  # of one read; a command is bounded by `command_size_limit`
+    command_size_limit = 2048
+
+    def __init__(
+        self,
+        queue: Queue,
+        sessions: set["Session"],
+        slot: Slot,
+        starttls: ssl.SSLContext | None,
+        keyless: bool,
+    ) -> None:
+        super().__init__(
+            None,
+            enable_SMTPUTF8=True,
+            hostname=_HOSTNAME,
+            ident="ESMTP mqd",
+            tls_context=starttls,
+            timeout=queue.config.limits.client_timeout / SECOND,
+            authenticator=self._log_in,
+            loop=asyncio.get_running_loop(),
+        )
+        self._accepting = False
+        self._last_reply: str | None = None
+        self._held_replies: list[bytes] = []
+        self._active_at = 0.0
+        self._queue = queue
+        self._sessions = sessions
+        self._keyless = keyless
+        self._envelope = Envelope(queue, keyless)
+        self._failed_logins = 0
+        self._has_lost_data = False
+        self._slot = slot
+        slot.is_busy = lambda: self._accepting
+
+    def __dir__(self) -> list[str]:
+        # aiosmtpd finds its commands by looking at every attribute, anew for each connection.
+        return _HOOKS
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Called again after STARTTLS."""
+        self._sessions.add(self)
+        peer = ipaddress.ip_address(
+            (transport.get_extra_info("peername") or ["0.0.0.0"])[0].partition("%")[0]
+        )
+        peer = getattr(peer, "ipv4_mapped", None) or peer
+        envelope, settings = self._envelope, self._queue.config.smtp
+        envelope.secret = None
+        envelope.secure = transport.get_extra_info("ssl_object") is not None
+        envelope.trusted = self._keyless or bool(
+            settings and any(peer in each.addresses for each in settings.trusted)
+        )
+        self._auth_require_tls = envelope.login_needs_tls = not (envelope.secure or peer.is_loopback)
+        super().connection_made(transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._sessions.discard(self)
+        self._queue.uploads.release(self)
+        super().connection_lost(error)
+
+    def data_received(self, data: bytes) -> None:
+        if self._has_lost_data:  # TLS may deliver more while it closes, which would leave a gap in a mail
+            return
+        self._slot.received(len(data))
+        try:
+            super().data_received(data)
+        except MemoryError as error:
+            self._hang_up_for_memory(error)
+
+    def eof_received(self) -> bool | None:
+        """A client that has only stopped writing must hear that its mail was queued, or it will send it
+        again."""
+        if self._accepting and not self._envelope.secure:
+            self.hang_up("221 2.0.0 Bye")
+            return True
+        super().eof_received()
+        return False  # aiosmtpd leaves closing to the session's task, which may not have started yet
+
+    def hang_up(self, reply: str) -> None:
+        """At once, or if a mail is being stored, after its answer."""
+        if self._accepting:
+            self._last_reply = reply
+        elif self._original_transport and not self._envelope.secure and self.transport:
+            # In mid-handshake, nothing else would tell this session.
+            cast("asyncio.Transport", self._original_transport).abort()
+            self.connection_lost(None)
+        elif self.transport and not self.transport.is_closing():
+            self._writer.write(b"".join([*self._held_replies, f"{reply}\r\n".encode()]))
+            self.transport.close()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._accepting
+
+    async def push(self, status: str | bytes) -> None:
+        """The replies to a pipelined envelope go out together (RFC 2920 section 3.2)."""
+        if self._writer.transport.is_closing():
+            raise asyncio.CancelledError  # or each command that is still buffered would be run and logged
+        if isinstance(status, str) and status.startswith("500"):
+            status = readable(status)[:500]  # aiosmtpd quotes an unknown command, whatever it holds
+        self._held_replies.append((status if isinstance(status, bytes) else status.encode()) + b"\r\n")
+        ahead = self._reader._buffer  # type: ignore[attr-defined]
+        if (
+            self._envelope.mail
+            and ahead[:4].upper() in (b"RCPT", b"DATA")
+            and b"\n" in ahead
+            and len(self._held_replies) < 100
+        ):
+            return
+        self._writer.write(b"".join(self._held_replies))
+        self._held_replies.clear()
+        if self._writer.transport.get_write_buffer_size():
+            await self._writer.drain()
+
+    async def handle_exception(self, error: Exception) -> str:
+        if is_shortage(error):
+            self._queue.incidents.note("handle an SMTP command", error)
+            return "452 4.3.1 mqd is short of resources; try again shortly"
+        if not isinstance(error, TLSSetupException | OSError | asyncio.IncompleteReadError):
+            log.error("an SMTP command failed", exc_info=error)
+        return "451 4.3.0 mqd failed on this command; its log says why"
+
+    async def smtp_EHLO(self, hostname: str) -> None:
+        if not (hostname and self.session):
+            await self.push("501 5.5.4 Syntax: EHLO hostname")
+            return
+        self._set_rset_state()
+        self.session.host_name, self.session.extended_smtp = hostname, True
+        offers = [
+            _HOSTNAME,
+            "PIPELINING",
+            f"SIZE {self._queue.config.limits.message_size}",
+            "8BITMIME",
+            "SMTPUTF8",
+        ]
+        offers += ["STARTTLS"] if self.tls_context and not self._envelope.secure else []
+        offers += [] if self._auth_require_tls else ["AUTH PLAIN LOGIN"]
+        await self.push("".join(f"250-{offer}\r\n" for offer in offers) + "250 ENHANCEDSTATUSCODES")
+
+    async def smtp_MAIL(self, arg: str | None) -> None:
+        greeted = self.session and self.session.host_name
+        reply = self._envelope.begin(arg or "") if greeted else "503 5.5.1 Say EHLO first"
+        if self._envelope.has_had_key:
+            self._timeout_duration = _IDLE_TIMEOUT
+        await self.push(reply)
+
+    async def smtp_RCPT(self, arg: str | None) -> None:
+        await self.push(self._envelope.add_recipient(arg or ""))
+
+    async def smtp_DATA(self, arg: str) -> None:
+        mail, return_paths = self._envelope.mail, self._envelope.return_paths
+        if mail is None or not (mail.recipients or return_paths):
+            await self.push(
+                "503 5.5.1 Name a sender and a recipient first"
+                if mail is None
+                else "554 5.5.1 No valid recipients"
+            )
+            return
+        self._envelope.mail = None
+        await self.push("354 End data with <CR><LF>.<CR><LF>")
+        try:
+            mail.data = await self._read_data()
+            self._accepting = True
+            if return_paths:
+                await self._queue.reports.take_mail(mail.data, "smtp", return_paths)
+            reply = f"250 Ok: queued as {await self._accept(mail)}" if mail.recipients else "250 2.0.0 Ok"
+        except Refusal as refusal:
+            reply = _refuse(refusal)
+        finally:
+            self._accepting = False
+            self._slot.touch()
+            self._queue.uploads.release(self)
+        await self.push(reply)
+        if self._last_reply:
+            self.hang_up(self._last_reply)
+
+    async def _read_data(self) -> bytes:
+        limit, uploads = self._queue.config.limits.message_size, self._queue.uploads
+        try:
+            return await data.read(self._reader, limit, uploads, self, self._reset_timeout)
+        except MemoryError as error:
+            self._hang_up_for_memory(error)
+            raise asyncio.CancelledError from None
+
+    def _hang_up_for_memory(self, error: MemoryError) -> None:
+        """The session cannot go on: part of a mail may be unread, and must not be taken for commands."""
+        self._has_lost_data = True
+        self._queue.incidents.note("read a mail over SMTP", error)
+        self.hang_up("421 4.3.1 mqd is short of memory; try again shortly")
+
+    async def _accept(self, mail: RawMail) -> str:
+        if (key := self._envelope.key()) is None:
+            raise Invalid("this API key has been revoked")
+        accepting = self._queue.intake.accept_raw(key, mail)
+        # A client that leaves has its task cancelled, which must not leave a list half stored.
+        return (await (asyncio.shield(accepting) if len(mail.recipients) > LIST_ABOVE else accepting)).id
+
+    async def smtp_POST(self, arg: str) -> None:
+        """A web page can make a browser post commands to a port that trusts this machine."""
+        self.hang_up("421 4.7.0 This port speaks SMTP, not HTTP")
+        raise asyncio.CancelledError
+
+    smtp_GET = smtp_PUT = smtp_OPTIONS = smtp_POST
+
+    def _reset_timeout(self, duration: float | None = None) -> None:
+        # One timer serves many commands: setting one for each would cost more than the command.
+        self._active_at = self.loop.time()
+        self._slot.touch()
+        if self._timeout_handle is None:
+            self._timeout_handle = self.loop.call_later(self._timeout_duration, self._timeout_cb)
+
+    def _timeout_cb(self) -> None:
+        left = self._active_at + self._timeout_duration - self.loop.time()
+        self._timeout_handle = self.loop.call_later(max(left, 1), self._timeout_cb)
+        if left < -_LINGER and self.transport:
+            self._writer.transport.abort()  # it does not even read the goodbye
+        elif left <= 0:
+            self.hang_up("421 4.4.2 Idle for too long")
+
+    def _set_rset_state(self) -> None:
+        super()._set_rset_state()  # type: ignore[no-untyped-call]
+        self._envelope.mail = None
+
+    def _log_in(
+        self, server: SMTP, session: object, envelope: object, mechanism: str, login: LoginPassword
+    ) -> AuthResult:
+        self._envelope.secret = login.password.decode(errors="replace").strip()
+        if self._keyless or self._envelope.key():
+            self._timeout_duration = _IDLE_TIMEOUT
+            self._reset_timeout()
+            return AuthResult(success=True)
+        self._envelope.secret, self._failed_logins = None, self._failed_logins + 1
+        refusal = "535 5.7.8 The password must be an mqd API key that may send"
+        if self._failed_logins < _MOST_LOGINS:
+            return AuthResult(success=False, handled=False, message=refusal)
+        self.hang_up(refusal)
+        raise asyncio.CancelledError
+
+
+_HOOKS = [
+    name
+    for name in dir(Session)
+    if name.startswith(("smtp_", "auth_")) and name not in ("smtp_VRFY", "smtp_EXPN")
+]
+
+
+def _refuse(refusal: Refusal) -> str:
+    codes = {Unavailable: "452 4.3.1", TooLarge: "552 5.3.4", Loop: "554 5.4.6"}
+    return f"{codes.get(type(refusal), '554 5.6.0')} {readable(str(refusal))}"

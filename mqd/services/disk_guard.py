@@ -1,0 +1,149 @@
+"""Decides whether the disk has room for new mail and jobs, and has room made when it runs low.
+
+Each lane has a floor of free space, so that mail already accepted can still be recorded. A little above the
+highest floor, the contents of delivered mail begin to be dropped, so requests seldom meet a floor. One that
+does waits for the dropping, and is refused only if that cannot free enough.
+"""
+
+import asyncio
+from typing import Any, NamedTuple
+
+from mqd.clock import Clock
+from mqd.config.settings import Storage
+from mqd.model.errors import Unavailable
+from mqd.model.states import Lane
+from mqd.model.times import MINUTE, SECOND, iso
+from mqd.services.periodic import PeriodicTask
+from mqd.services.reclaimer import Reclaimer
+from mqd.storage import contents
+from mqd.storage.journal import Journal
+
+RECORD_SIZE = 150  # bytes that a recipient's row and outcome come to
+
+_BULK_MARGIN = 1.5
+_MEASURE_EVERY = SECOND // 4
+_LONGEST_WAIT = 30 * SECOND
+
+
+class _Claim(NamedTuple):
+    lane: int
+    size: int
+    needed: int  # free bytes, with the lane's floor
+    deadline: int
+    granted: asyncio.Future[None]
+
+
+class DiskGuard:
+    def __init__(self, journal: Journal, settings: Storage, clock: Clock) -> None:
+        self.settings = settings
+        self._journal = journal
+        self._folder = journal.folder
+        self._clock = clock
+        self._reclaimer = Reclaimer(journal, clock)
+        self._periodic = PeriodicTask(clock, self._make_room)
+        self._waiting: list[_Claim] = []
+        self._free = 0  # as last measured, less what has been claimed since
+        self._measure_at = 0
+
+    async def run(self) -> None:
+        await self._periodic.run()
+
+    def try_claim(self, lane: int, size: int, promised: int = 0) -> bool:
+        """Claim `size` bytes if they are free now. `promised` will be written later, and must fit as well."""
+        needed = self._floor(lane) + size + promised
+        if self._free <= needed or self._clock.now() >= self._measure_at:
+            self._look()
+            if self._free <= needed:
+                return False
+        self._free -= size
+        if self._free < self._target() <= self._free + size:
+            self._periodic.due_in(0)
+        return True
+
+    async def claim(self, lane: int, size: int, promised: int = 0) -> None:
+        """Like `try_claim`, but wait while room is being made. Raise Unavailable if there is none."""
+        if not self.try_claim(lane, size, promised):
+            await self.wait_for(lane, size, promised)
+
+    def wait_for(self, lane: int, size: int, promised: int = 0) -> asyncio.Future[None]:
+        """Give a future that ends when the bytes have been claimed, or else with Unavailable."""
+        granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        needed = self._floor(lane) + size + promised
+        self._waiting.append(_Claim(lane, size, needed, self._clock.now() + _LONGEST_WAIT, granted))
+        self._periodic.due_in(0)
+        return granted
+
+    def has_run_out(self, lane: int) -> bool:
+        """Measure afresh after a failed write, as something else may have filled the disk since the claim."""
+        self._look()
+        return self._free <= self._floor(lane)
+
+    def status(self) -> tuple[int, str | None]:
+        """Free bytes, and why new mail is being refused, if it is."""
+        self._look()
+        short = (self._shortage(lane) for lane in Lane if self._free <= self._floor(lane))
+        return self._free, next(short, None)
+
+    async def dropped(self) -> dict[str, Any]:
+        """Tell stats how many messages have lost their content for lack of space, and when the last did."""
+        reclaimed = await self._journal.read(contents.reclaimed)
+        return {"contents_dropped": reclaimed.messages, "last_dropped_at": iso(reclaimed.last_at)}
+
+    def _look(self) -> None:
+        self._measure()
+        if self._free < self._target():
+            self._periodic.due_in(0)
+
+    def _measure(self) -> None:
+        self._free = self._folder.free_space()
+        self._measure_at = self._clock.now() + _MEASURE_EVERY
+
+    async def _make_room(self) -> int:
+        try:
+            while (shortfall := self._serve_waiting()) > 0:
+                earlier = list(self._waiting)
+                if not await self._reclaimer.step(shortfall):
+                    # A claim that came during the step may need more than the step was asked for.
+                    for claim in earlier:
+                        self._refuse(claim)
+                    if len(self._waiting) == len(earlier):
+                        break
+        finally:
+            for claim in self._waiting:
+                self._refuse(claim)
+            self._waiting.clear()
+        return MINUTE
+
+    def _serve_waiting(self) -> int:
+        """Grant the claims that fit now, and refuse the overdue. Give the bytes that are still missing."""
+        self._measure()
+        claims, self._waiting = self._waiting, []
+        for claim in claims:
+            if claim.granted.done():  # its request has been cancelled
+                continue
+            if self._free > claim.needed:
+                self._free -= claim.size
+                claim.granted.set_result(None)
+            elif self._clock.now() >= claim.deadline:
+                self._refuse(claim)
+            else:
+                self._waiting.append(claim)
+        return max([self._target(), *(claim.needed + 1 for claim in self._waiting)]) - self._free
+
+    def _refuse(self, claim: _Claim) -> None:
+        if not claim.granted.done():
+            claim.granted.set_exception(Unavailable(self._shortage(claim.lane)))
+
+    def _floor(self, lane: int) -> int:
+        return int(self.settings.min_free * (_BULK_MARGIN if lane == Lane.BULK else 1))
+
+    def _target(self) -> int:
+        """Give the free space to keep. A checkpoint can grow the file by half the ballast's size at once."""
+        return self._floor(Lane.BULK) + self._folder.ballast_size
+
+    def _shortage(self, lane: int) -> str:
+        refused = "new bulk mail and jobs" if lane == Lane.BULK else "new mail"
+        return (
+            f"the disk has too little space for {refused}: {self._free >> 20} MB is free, "
+            f"and storage.min_free is {self.settings.min_free >> 20} MB"
+        )

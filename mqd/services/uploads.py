@@ -1,0 +1,33 @@
+"""The memory that large requests hold, at all doors together."""
+
+import asyncio
+
+from mqd.config.settings import Limits
+from mqd.model.errors import Unavailable
+
+# Requests up to this size are never turned away for want of memory, so a password reset always gets in.
+SMALL = 64 << 10
+
+
+class Uploads:
+    """The oldest is never turned away, so one always finishes."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.turn = asyncio.Lock()  # checking a long list takes several times its size
+        self._held: dict[object, int] = {}
+
+    def check(self, holder: object, size: int) -> None:
+        held = self._held
+        if size <= SMALL or next(iter(held), holder) is holder:
+            return
+        if sum(held.values()) - held.get(holder, 0) + size > self.limits.request_size:
+            raise Unavailable("too many large requests are in progress; send this one again shortly")
+
+    def hold(self, holder: object, size: int) -> None:
+        self.check(holder, size)
+        if size > SMALL:
+            self._held[holder] = size
+
+    def release(self, holder: object) -> None:
+        self._held.pop(holder, None)

@@ -1,0 +1,1 @@
+"""Answers questions about the queue: search, previews, stats and history."""

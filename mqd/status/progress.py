@@ -1,0 +1,130 @@
+"""Finds out whether mail and jobs are getting through, by looking at the queue itself.
+
+A relay's health knows only what the relay has said. Mail can also be stuck while every relay is up: it may
+all be deferred, some of it may be held, or it may wait because the relay is very slow. Stats and webhooks
+both take their picture from here, so that they agree.
+"""
+
+from typing import Any, NamedTuple
+
+from mqd.clock import Clock
+from mqd.jobs.verbs import Jobs
+from mqd.model.errors import Trouble
+from mqd.model.states import Lane
+from mqd.model.times import MINUTE, SECOND, iso
+from mqd.scheduler.traits import FEW
+from mqd.sending.dispatch import Dispatcher
+from mqd.sending.relays import Relays
+from mqd.storage import deferred as deferred_mail
+from mqd.storage.deferred import MOST_COUNTED, Deferred
+from mqd.storage.journal import Journal
+
+_LONG_WAIT = 5 * MINUTE
+_LONG_HOLD = 15 * MINUTE
+_SLOW = 10  # attempts a minute
+_QUEUES_NAMED = 5
+
+
+class Snapshot(NamedTuple):
+    relays: list[dict[str, Any]]
+    deferred: dict[str, Any] | None
+    mail_trouble: Trouble | None
+    job_trouble: Trouble | None
+
+
+class Progress:
+    def __init__(
+        self, journal: Journal, dispatcher: Dispatcher, relays: Relays, jobs: Jobs, clock: Clock
+    ) -> None:
+        self._journal = journal
+        self._dispatcher = dispatcher
+        self._relays = relays
+        self._jobs = jobs
+        self._clock = clock
+        self._started_at = clock.now()
+
+    async def snapshot(self) -> Snapshot:
+        flows = self._dispatcher.scheduler.shared_flows()
+        deferred = await self._journal.read(deferred_mail.summary, flows, self._clock.now())
+        now, relays = self._clock.now(), self._relays.status(is_mail_deferred=deferred is not None)
+        shown = deferred and {
+            "count": deferred.recipients,
+            "reply": deferred.commonest_reply,
+            "next_attempt_at": self._iso(deferred.next_attempt_at),
+        }
+        # A relay's own trouble explains a wait or a deferral better, and is reported with the relay.
+        trouble = self._silence(now)
+        if not trouble and relays and not any(each["state"] in ("paused", "down") for each in relays):
+            trouble = self._long_wait(now)
+        if not trouble and relays and deferred and not any(each["reason"] for each in relays):
+            trouble = self._mostly_deferred(deferred, relays) or self._long_hold(deferred, now)
+        return Snapshot(relays, shown, trouble, self._buried_jobs())
+
+    def _silence(self, now: int) -> Trouble | None:
+        dispatcher = self._dispatcher
+        on_wire, leased_at = len(dispatcher.scheduler.leased), dispatcher.last_leased_at
+        if self._attempts(now) or not (on_wire and leased_at and now - leased_at > MINUTE):
+            return None
+        return Trouble(
+            f"the relay has not answered for over a minute, with {on_wire:,} mails on the wire",
+            "mqd starts over after the relay's `timeout`; `mqctl relay test` says whether it works now.",
+            self._iso(leased_at),
+        )
+
+    def _long_wait(self, now: int) -> Trouble | None:
+        """A long list takes hours by its nature, so bulk mail may wait as long as mail keeps leaving."""
+        attempts = self._attempts(now)
+        for (line, lane), ready_at in self._dispatcher.scheduler.oldest_ready(now).items():
+            if now - max(ready_at, self._started_at) < _LONG_WAIT or (
+                lane == Lane.BULK and attempts >= _SLOW
+            ):
+                continue
+            if not self._relays.is_at_a_limit(line, lane):
+                return Trouble(
+                    f"{Lane(lane).name.lower()} mail has waited {(now - ready_at) // MINUTE:,} minutes, "
+                    f"and no `rate` explains that; {attempts:,} mails were tried in the last minute",
+                    "See whether the relay is slow, with `mqctl relay test`. More `connections` may help, "
+                    "and newsletters belong in the bulk lane.",
+                    self._iso(ready_at),
+                )
+        return None
+
+    def _mostly_deferred(self, deferred: Deferred, relays: list[dict[str, Any]]) -> Trouble | None:
+        """One or two deferred mails are normal, as long as the relay is known to work."""
+        is_relay_up = any(each["state"] != "unknown" for each in relays)
+        if self._relays.mostly_pass() or (deferred.recipients < FEW and is_relay_up):
+            return None
+        count = f"{deferred.recipients:,}{' or more' if deferred.recipients == MOST_COUNTED else ''}"
+        return Trouble(
+            f"most recent mail is deferred, and {count} will be tried again: {deferred.commonest_reply}",
+            "`mqctl list --state queued` shows each reply, and `mqctl relay test --to ADDRESS` says "
+            "whether the relay takes mail now.",
+        )
+
+    def _long_hold(self, deferred: Deferred, now: int) -> Trouble | None:
+        if deferred.held_since is None or now - deferred.held_since < _LONG_HOLD:
+            return None
+        return Trouble(
+            f"some mail is held, as the relay keeps refusing it: {deferred.held_reply}",
+            "Find it with `mqctl list --state queued`. Fix the cause, or cancel it with `mqctl cancel`.",
+            self._iso(deferred.held_since),
+        )
+
+    def _buried_jobs(self) -> Trouble | None:
+        if not self._jobs.totals()["buried"]:
+            return None
+        queues = [each for each in self._jobs.status() if each["buried"]]
+        named = ", ".join(f"{each['buried']:,} in {each['name']}" for each in queues[:_QUEUES_NAMED])
+        more = f", and some in {len(queues) - _QUEUES_NAMED:,} more queues" if queues[_QUEUES_NAMED:] else ""
+        return Trouble(
+            f"jobs are buried, and no worker will get them: {named}{more}",
+            "`mqctl jobs peek QUEUE --state buried` shows why. Then put them back with "
+            "`mqctl jobs kick QUEUE`, or delete them.",
+        )
+
+    def _attempts(self, now: int) -> int:
+        rates = self._dispatcher.rates
+        return sum(rates[name].last(MINUTE // SECOND, now) for name in ("sent", "deferred", "failed"))
+
+    def _iso(self, moment: int) -> str | None:
+        return iso(moment + self._clock.wall() - self._clock.now())

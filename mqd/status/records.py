@@ -1,0 +1,266 @@
+"""The verbs that look at mail that was accepted."""
+
+import asyncio
+import re
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mqd.clock import Clock
+from mqd.mail import address
+from mqd.model import times
+from mqd.model.errors import Gone, Invalid, NotFound, Unavailable
+from mqd.model.ids import POSITION_BITS, POSITION_MASK, from_uuid, message_number
+from mqd.model.keys import Key, Scope
+from mqd.model.records import Content, Delivery, Message, address_of
+from mqd.model.states import Blame, Lane, State, StopFlag
+from mqd.model.times import SECOND, iso
+from mqd.sending.dispatch import Dispatcher
+from mqd.status import preview
+from mqd.status.estimates import Estimates
+from mqd.storage import contents, reads, search
+from mqd.storage.journal import Journal
+from mqd.storage.reads import Summary, Waiting
+from mqd.storage.search import Filter, Row
+
+PAGE = 100
+
+_LOOK_AGAIN = 0.25  # seconds
+_FIRST_EVENTS = 20
+_PAUSED, _SCHEDULED = int(StopFlag.PAUSED), int(StopFlag.SCHEDULED)
+
+
+class Choice(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
+    """A filter, as a request gives it."""
+
+    id: str | None = None
+    recipient: str | None = None
+    domain: str | None = None
+    tag: str | None = None
+    state: State | None = None
+    since: str | float | None = None
+    until: str | float | None = None
+
+
+def with_sending(stored: dict[State, int], leased: int) -> dict[State, int]:
+    """Move leased recipients out of `queued`. One whose outcome just committed is in neither."""
+    sending = min(leased, stored[State.QUEUED])
+    counts = stored | {State.QUEUED: stored[State.QUEUED] - sending, State.SENDING: sending}
+    return {state: counts[state] for state in State}
+
+
+class Records:
+    def __init__(
+        self,
+        journal: Journal,
+        dispatcher: Dispatcher,
+        estimates: Estimates,
+        clock: Clock,
+    ) -> None:
+        self._journal = journal
+        self._dispatcher = dispatcher
+        self._estimates = estimates
+        self._feed = dispatcher.feed
+        self._signed_tokens = dispatcher.mail_cache.tokens
+        self._leased = dispatcher.scheduler.leased
+        self._clock = clock
+        self._closing = False
+
+    async def get(self, key: Key, public_id: str) -> dict[str, Any]:
+        summary = await self.find(key, public_id)
+        message = summary.message
+        queued, finish_at = summary.counts[State.QUEUED], None
+        leased = sum(delivery_id >> POSITION_BITS == message.id for delivery_id in self._leased)
+        if queued and self._estimates.applies_to(message):
+            finish_at = await self._estimates.finish_at(
+                Waiting(message, summary.sender, "", queued, summary.halts)
+            )
+        return {
+            "id": message.public_id,
+            "subject": summary.subject,
+            "from": summary.sender,
+            "lane": Lane(message.lane).name.lower(),
+            "accepted": message.accepted,
+            "counts": with_sending(summary.counts, leased),
+            "tags": summary.tags,
+            "paused": StopFlag.PAUSED in summary.halts and StopFlag.CANCELLED not in summary.halts,
+            "cancelled": StopFlag.CANCELLED in summary.halts,
+            "created_at": iso(message.created_at),
+            "send_at": iso(message.send_at),
+            "expires_at": iso(message.expires_at),
+            "estimated_finish_at": finish_at,
+            "finished_at": iso(summary.finished_at),
+            "content_dropped_at": iso(summary.content_dropped_at),
+        }
+
+    async def details(self, message: Message) -> tuple[Content, bool, list[dict[str, Any]]]:
+        """Give its content, whether that has been dropped, and its first recipients."""
+        content, is_dropped = await self._content(message)
+        return content, is_dropped, (await self.page(Filter(message=message.id), limit=1000))["items"]
+
+    async def preview(self, key: Key, public_id: str, position: int) -> dict[str, Any]:
+        message = (await self.find(key, public_id)).message
+        delivery_id = message.id << POSITION_BITS | position
+        found = (
+            await self._journal.read(search.recipient, delivery_id) if position < message.accepted else None
+        )
+        if found is None:
+            raise NotFound("the message has no recipient at this position", "position")
+        delivery = Delivery.of(tuple(found) if len(found) > 1 else found[0], 0, delivery_id, 0)
+        content, is_dropped = await self._content(message)
+        if is_dropped:
+            raise Gone("the content of this message has been dropped, and only its record is kept", "id")
+        return await preview.show(message, content, delivery, self._dispatcher.mail_cache, None)
+
+    async def choose(self, key: Key, asked: Choice) -> Filter:
+        chosen = Filter(key=None if key.scope is Scope.ADMIN else key.id, state=asked.state, tag=asked.tag)
+        if asked.id is not None:
+            chosen.message = (await self.find(key, asked.id)).message.id
+        field = "recipient"
+        try:
+            if asked.recipient is not None:
+                chosen.address = address_of(address.parse(asked.recipient))
+            if asked.domain is not None:
+                field = "domain"
+                chosen.domain = address.ascii_domain(asked.domain.strip().removeprefix("@"))
+        except address.BadAddress as error:
+            raise Invalid(f"{field}: {error}", field) from None
+        chosen.since = None if asked.since is None else times.parse(asked.since, "since")
+        chosen.until = None if asked.until is None else times.parse(asked.until, "until")
+        return chosen
+
+    async def tail(self, chosen: Filter, cursor: int | None, wait: int) -> dict[str, Any]:
+        """The recipients that something has happened to since `cursor`, as they stand now, the oldest
+        first."""
+        feed, deadline = self._feed, self._clock.now() + wait
+        recent, skipped = feed.recent, 0
+        if cursor is None or cursor > feed.events:
+            cursor = max(0, feed.events - _FIRST_EVENTS)
+        while True:
+            if wait:
+                # So that a busy queue is read in batches.
+                await asyncio.sleep(min(_LOOK_AGAIN, wait / SECOND))
+            fresh, cursor = feed.events - cursor, feed.events
+            skipped += max(0, fresh - len(recent))
+            order = {each: number for number, each in enumerate(list(recent)[-fresh:])} if fresh else {}
+            items = (
+                (await self.page(replace(chosen, among=list(order)), limit=len(order)))["items"]
+                if order
+                else []
+            )
+            if items or skipped or self._closing or self._clock.now() >= deadline:
+                items.sort(
+                    key=lambda item: order[message_number(item["id"]) << POSITION_BITS | item["position"]]
+                )
+                return {"items": items, "cursor": cursor, "skipped": skipped}
+
+    async def page(self, chosen: Filter, cursor: str | None = None, limit: int = PAGE) -> dict[str, Any]:
+        if cursor is not None and not re.fullmatch(r"[0-9a-f]{1,15}", cursor):
+            raise Invalid("cursor must be one that an earlier page gave", "cursor")
+        leased = set(self._leased)
+        if chosen.state is State.SENDING:
+            chosen = replace(
+                chosen, state=State.QUEUED, among=list(leased.intersection(chosen.among or leased))
+            )
+        elif chosen.state is State.QUEUED:
+            chosen = replace(chosen, excluding=list(leased))
+        rows = await self._journal.search(search.page, chosen, int(cursor, 16) if cursor else None, limit + 1)
+        return {
+            "items": [self._item(row, row.id in leased) for row in rows[:limit]],
+            "cursor": f"{rows[limit - 1].id:x}" if len(rows) > limit else None,
+        }
+
+    async def first_results(self, key: Key, public_id: str, wait: int) -> dict[str, Any] | None:
+        """Wait until every recipient has had an attempt. None if that takes longer than `wait`."""
+        deadline = self._clock.now() + wait
+        with suppress(NotFound):  # an idempotent repeat can outlive the record
+            message = (await self.find(key, public_id)).message
+            in_time = message.due_at < self._clock.wall() + wait
+            if in_time and await self._all_tried(message, deadline):
+                counts = (await self.get(key, public_id))["counts"]
+                return {"counts": counts, "results": (await self.page(Filter(message=message.id)))["items"]}
+        return None
+
+    def stop_waiting(self) -> None:
+        self._closing = True
+        self._feed.tell_all()
+
+    async def _all_tried(self, message: Message, deadline: int) -> bool:
+        with self._feed.watching(message.id) as news:
+            timer = self._clock.call_at(deadline + 1, news.set)
+            try:
+                while await self._journal.read(reads.has_untried, message):
+                    if self._closing or self._clock.now() >= deadline:
+                        return False
+                    await news.wait()
+                    news.clear()
+                # A reader can see an outcome before its lease has ended, and would call the mail `sending`.
+                with suppress(Unavailable):
+                    await self._journal.writer.read(lambda _: None)
+                return True
+            finally:
+                timer.cancel()
+
+    async def find(self, key: Key, public_id: str) -> Summary:
+        summary, public_id = None, from_uuid(public_id)
+        if re.fullmatch(r"[0-9a-f]{24}", public_id):
+            summary = await self._journal.read(reads.summary, message_number(public_id))
+        # Another key's mail looks the same as none.
+        if (
+            summary is None
+            or summary.message.public_id != public_id
+            or (key.scope is not Scope.ADMIN and summary.message.key != key.id)
+        ):
+            raise NotFound("there is no message with this id", "id")
+        return summary
+
+    async def _content(self, message: Message) -> tuple[Content, bool]:
+        """Also say whether it has been dropped. That is asked last, as it can happen between the reads."""
+        if not (found := await self._journal.search(reads.contents, [message.id], 1)):
+            raise NotFound("there is no message with this id", "id")
+        return found[0][1], await self._journal.read(contents.dropped_at, message.id) is not None
+
+    def _item(self, row: Row, leased: bool) -> dict[str, Any]:
+        attempts = [
+            {"at": iso(at), "relay": relay, "blame": blame, "charged": bool(charged), "reply": reply}
+            for _, at, relay, blame, charged, reply in sorted(row.setbacks)
+            if relay
+        ]
+        if row.sent_at is not None:
+            attempts.append(
+                {"at": iso(row.sent_at), "relay": row.relay, "blame": Blame.SENT, "charged": False}
+                | {"reply": row.reply}
+            )
+        queued = row.state == State.QUEUED
+        retry_at = row.ready_at if queued and attempts and not leased else None
+        return {
+            "id": row.public_id,
+            "message_id": row.message_id
+            or self._signed_tokens.message_id(row.token, row.accepted, row.id, row.id_domain),
+            "position": row.id & POSITION_MASK,
+            "recipient": row.address,
+            "subject": row.subject,
+            "created_at": iso(row.created_at),
+            "state": State.SENDING if queued and leased else row.state,
+            "paused": queued and bool(row.paused or row.halts & _PAUSED),
+            "scheduled": queued and bool(row.halts & _SCHEDULED),
+            "sent_at": iso(row.sent_at),
+            "failed_at": iso(row.failed_at),
+            "failed_times": row.failed_times,
+            "reply": row.report if row.state == State.BOUNCED else row.reply,
+            "report": row.report_kind
+            and {
+                "kind": row.report_kind,
+                "reason": row.report,
+                "at": iso(row.reported_at),
+                "proven": not row.report_is_unproven,
+            },
+            "delivered_at": iso(row.delivered_at),
+            "complained_at": iso(row.complained_at),
+            "complaint_proven": not row.complaint_is_unproven if row.complained_at else None,
+            "retry_at": iso(retry_at and retry_at + self._clock.wall() - self._clock.now()),
+            "possible_repeat": bool(row.possible_repeat),
+            "attempts": attempts,
+        }

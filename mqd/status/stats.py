@@ -1,0 +1,160 @@
+"""How the queue is doing, and what is wrong with it, for whoever asks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from mqd import __version__
+from mqd.clock import Clock
+from mqd.feedback.bounce_guard import BounceGuard
+from mqd.feedback.webhooks import Webhooks
+from mqd.jobs.verbs import Jobs
+from mqd.model.errors import Trouble
+from mqd.model.states import State
+from mqd.model.times import SECOND, iso
+from mqd.sending.dispatch import Dispatcher
+from mqd.sending.relays import Relays
+from mqd.sending.workers import Workers
+from mqd.services.disk_guard import DiskGuard
+from mqd.status.estimates import Estimates
+from mqd.status.progress import Progress, Snapshot
+from mqd.status.records import with_sending
+from mqd.storage import reads
+from mqd.storage import stops as halts
+from mqd.storage.journal import Journal
+
+_MESSAGES_SHOWN = 20
+_QUEUES_SHOWN = 100
+_PAUSED_RECIPIENTS_COUNTED = 1000
+
+
+class Stats:
+    def __init__(
+        self,
+        journal: Journal,
+        dispatcher: Dispatcher,
+        estimates: Estimates,
+        relays: Relays,
+        progress: Progress,
+        workers: Workers,
+        webhooks: Webhooks,
+        bounce_guard: BounceGuard,
+        jobs: Jobs,
+        disk_guard: DiskGuard,
+        reporters: list[Callable[[], list[Trouble]]],
+        clock: Clock,
+    ) -> None:
+        self._journal = journal
+        self._dispatcher = dispatcher
+        self._estimates = estimates
+        self._relays = relays
+        self._progress = progress
+        self._workers = workers
+        self._webhooks = webhooks
+        self._bounce_guard = bounce_guard
+        self._jobs = jobs
+        self._disk_guard = disk_guard
+        self._reporters = reporters
+        self._clock = clock
+        self._started_at = clock.wall()
+
+    async def gather(self) -> dict[str, Any]:
+        stored, oldest, paused = await self._stored()
+        lists = await self._estimates.lists()
+        progress = await self._progress.snapshot()
+        now, wall, rates = self._clock.now(), self._clock.wall(), self._dispatcher.rates
+        workers = self._workers.status()
+        free, shortage = self._disk_guard.status()
+        held = await self._held()
+        webhooks = await self._webhooks.status()
+        trouble = [
+            *self._disk_trouble(shortage),
+            *self._sending_trouble(progress, workers, oldest is not None),
+            *await self._bounce_guard.trouble(),
+            *self._webhooks.trouble(webhooks),
+            *map(_held_trouble, held),
+            *filter(None, [progress.job_trouble]),
+        ]
+        trouble = [replace(each, cause=each.cause.rstrip(".")) for each in trouble]
+        return {
+            "running": True,
+            "problems": [f"{each.cause}. {each.fix}" for each in trouble],
+            "trouble": trouble,
+            "mail": with_sending(stored, len(self._dispatcher.scheduler.leased)),
+            "last_minute": {name: rate.last(60, now) for name, rate in rates.items()},
+            "since_start": {name: rate.total for name, rate in rates.items()},
+            "oldest_waiting": oldest and {"since": iso(oldest), "seconds": max(0, wall - oldest) / SECOND},
+            "deferred": progress.deferred,
+            "relays": progress.relays,
+            "workers": workers,
+            "webhooks": webhooks,
+            "lists": lists,
+            "held": held,
+            "jobs": self._jobs.totals(),
+            "queues": self._jobs.status()[:_QUEUES_SHOWN],
+            **paused,
+            "disk": {"free": free, "min_free": int(self._disk_guard.settings.min_free)}
+            | await self._disk_guard.dropped(),
+            "version": __version__,
+            "started_at": iso(self._started_at),
+        }
+
+    async def _stored(self) -> tuple[dict[State, int], int | None, dict[str, Any]]:
+        """The counts by state, when the oldest waiting mail came, and what is paused."""
+        (counts, oldest), messages, recipients = await self._journal.read(
+            lambda db: (
+                reads.totals(db),
+                halts.paused(db, _MESSAGES_SHOWN),
+                reads.paused_recipients(db, _PAUSED_RECIPIENTS_COUNTED),
+            )
+        )
+        shown = [{"id": message.public_id, "queued": queued} for message, queued in messages]
+        return counts, oldest, {"paused": shown, "paused_recipients": recipients}
+
+    async def _held(self) -> list[dict[str, Any]]:
+        """The unfinished messages that a relay keeps refusing."""
+        streaks, held = self._dispatcher.judge.streaks, []
+        offset = self._clock.wall() - self._clock.now()
+        for streak in [streak for streak in streaks.values() if streak.held][-_MESSAGES_SHOWN:]:
+            summary = await self._journal.read(reads.summary, streak.message.id)
+            if summary and summary.finished_at is None:
+                since = iso(streak.since + offset)
+                held.append({"id": streak.message.public_id, "since": since, "reply": streak.reply})
+            else:
+                streaks.pop(streak.message.id, None)
+        return held
+
+    def _disk_trouble(self, shortage: str | None) -> list[Trouble]:
+        trouble, writer = [], self._journal.writer
+        if writer.error:
+            stopped = ", and sending has stopped until it can" if writer.stuck else ""
+            trouble.append(
+                Trouble(f"cannot write to the journal: {writer.error}{stopped}", "Free some disk space.")
+            )
+        if shortage:
+            trouble.append(
+                Trouble(shortage, "Free some, or shorten storage.retention and run `mqctl reload`.")
+            )
+        return trouble
+
+    def _sending_trouble(
+        self, progress: Snapshot, workers: list[dict[str, Any]], is_mail_waiting: bool
+    ) -> list[Trouble]:
+        trouble = self._relays.trouble(progress.relays, is_mail_waiting)
+        trouble += filter(None, [progress.mail_trouble])
+        known = {each.cause for each in trouble}
+        trouble += [
+            Trouble(each["reason"], each["advice"], each["last_seen_at"] if each["state"] == "gone" else None)
+            for each in workers
+            if each["reason"] and each["reason"] not in known
+        ]
+        return trouble + [each for reporter in self._reporters for each in reporter()]
+
+
+def _held_trouble(held: dict[str, Any]) -> Trouble:
+    return Trouble(
+        f"message {held['id']} is held, as the relay refuses it: {held['reply']}",
+        f"Mend that, or run `mqctl cancel {held['id']}`.",
+        held["since"],
+    )

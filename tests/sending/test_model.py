@@ -1,0 +1,319 @@
+"""The queue, on a real journal, against a plain model. Tiny windows and chunks bring their edges near."""
+
+import asyncio
+import itertools
+import tempfile
+from collections import Counter
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from mqd.config.settings import Config, Relay, Retry, Storage
+from mqd.config.units import Duration, Size
+from mqd.daemon.parts import Queue
+from mqd.intake.submission import Features, Submission
+from mqd.model.records import Abilities
+from mqd.model.states import Blame, Outcome, State
+from mqd.model.times import HOUR
+from mqd.scheduler import lanes
+from mqd.scheduler.evidence import Ruling
+from mqd.scheduler.health import RelayHealth
+from mqd.services.incidents import Incidents
+from mqd.storage import stops as halts
+from mqd.storage.journal import Journal
+from mqd.storage.search import Filter
+from tests.support.daemon import MovableClock, people, until
+
+MAX_ATTEMPTS = 2
+DOMAINS = ["example.com", "odd.test"]  # each has a route of its own
+OUTCOMES = {
+    "sent": Outcome(Blame.SENT, "250"),
+    "failed": Outcome(Blame.RECIPIENT, "550", permanent=True),
+    "deferred": Outcome(Blame.RECIPIENT, "450"),
+    "quota": Outcome(Blame.QUOTA, "550", permanent=True),
+    "released": None,
+}
+
+
+class QueueAgainstModel(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.runner = asyncio.Runner()
+        self.folder = tempfile.TemporaryDirectory()
+        self.clock = MovableClock()
+        self.names = itertools.count()
+        self.states, self.tries, self.messages, self.deadlines = {}, Counter(), {}, set()
+        self.paused, self.scheduled, self.cancelled = set(), set(), set()
+        self.singly_paused = set()
+        self.leases = []
+        self.runner.run(self.open())
+
+    async def open(self):
+        config = Config(
+            data_dir=Path(self.folder.name),
+            relays=[Relay(host="unused"), Relay(name="odd", host="unused", to_domains=["odd.test"])],
+            retry=Retry(max_attempts=MAX_ATTEMPTS),
+            storage=Storage(min_free=Size(0), retention=Duration(10_000 * HOUR)),
+        )
+        self.stack = AsyncExitStack()
+        self.incidents = Incidents(self.clock)
+        opening = Journal.open(config.journal_file, self.clock, self.incidents.note)
+        self.journal = await self.stack.enter_async_context(opening)
+        self.writer = asyncio.create_task(self.journal.writer.run())
+        self.queue = await Queue.open(config, self.journal, self.incidents, self.clock)
+        self.dispatcher = self.queue.dispatcher
+        self.health = RelayHealth(1, config.retry, 0)
+        self.chores = [asyncio.create_task(chore) for chore in self.queue.chores()]
+
+    async def close(self):
+        for chore in self.chores:
+            chore.cancel()
+        await asyncio.wait(self.chores)
+        self.journal.writer.finish()
+        await self.writer
+        await self.stack.aclose()
+
+    async def quiet(self):
+        """Let every commit and refill that is under way finish."""
+        for _ in range(3):
+            await self.journal.writer.call(lambda db: None)
+        if self.queue.halts._sweeps:
+            await self.queue.halts._sweep()
+            await self.journal.writer.call(lambda db: None)
+
+    async def lease_some(self, count, domains=DOMAINS):
+        dispatcher = self.dispatcher
+        queues = [dispatcher.router.route(0, "", f"@{domain}").queue for domain in domains]
+        for turn in range(count):
+            lease, idle = None, 0
+            while not lease and idle < 2:
+                delivery = dispatcher.next_delivery(self.clock.now(), queues, (0, 1), turn)
+                if not (lease := delivery and dispatcher.lease(delivery, self.clock.now(), Abilities(), 1)):
+                    busy = (
+                        delivery
+                        or dispatcher.loader.is_loading
+                        or len(dispatcher.scheduler.leased) > len(self.leases)
+                    )
+                    idle = 0 if busy else idle + 1
+                    await self.quiet()
+            if not lease:
+                return
+            assert self.states[lease.delivery.address] == "queued"
+            assert lease.delivery.address.partition("@")[2] in domains
+            assert lease.delivery.address not in self.paused | self.scheduled | self.singly_paused
+            self.states[lease.delivery.address] = "sending"
+            self.leases.append(lease)
+
+    def settle_one(self, lease, result):
+        address, outcome = lease.delivery.address, OUTCOMES[result]
+        if outcome is None:
+            self.dispatcher.window.release(lease.delivery, lease.message)
+        elif result == "sent":
+            self.dispatcher.recorder.sent(lease.delivery, lease.message, "relay", outcome, lambda: None)
+        else:
+            self.dispatcher.recorder.refused(
+                lease.delivery, lease.message, "relay", Ruling(outcome), self.health, lambda: None
+            )
+        self.tries[address] += result == "deferred"
+        spent = self.tries[address] >= MAX_ATTEMPTS
+        self.states[address] = result if result in ("sent", "failed") else "failed" if spent else "queued"
+        self.drop_cancelled()
+
+    def drop_cancelled(self):
+        self.states |= {
+            address: "cancelled" for address in self.cancelled if self.states[address] == "queued"
+        }
+
+    @rule(
+        count=st.sampled_from([1, 2, 7, 30, 101, 130]),
+        lane=st.sampled_from([None, "bulk"]),
+        timing=st.sampled_from([None, None, "expires", "scheduled"]),
+    )
+    def accept(self, count, lane, timing):
+        expires = timing == "expires"
+        addresses = people(count, f"m{next(self.names)}-")
+        addresses[1::3] = [each.replace("example.com", "odd.test") for each in addresses[1::3]]
+        deadline = self.clock.wall() / 1000 + 1800 if expires else None
+        submission = Submission("Hi", "Ho", [addresses], lane=lane, expires_at=deadline)
+        if timing == "scheduled":
+            submission.features = Features(send_at=self.clock.wall() / 1000 + 1800)
+            self.scheduled |= set(addresses)
+        self.messages[self.runner.run(self.queue.intake.accept(self.queue.keys.admin, submission)).id] = (
+            addresses
+        )
+        self.states |= dict.fromkeys(addresses, "queued")
+        self.deadlines |= set(addresses if expires else ())
+
+    @precondition(lambda self: self.messages)
+    @rule(
+        verb=st.sampled_from(["pause", "pause", "resume", "cancel"]),
+        which=st.integers(0, 3),
+        crash=st.booleans(),
+    )
+    def halt(self, verb, which, crash):
+        public_id = list(self.messages)[-1 - which % len(self.messages)]
+        addresses = set(self.messages[public_id])
+        if addresses <= self.cancelled:
+            return
+        self.runner.run(self.apply(verb, public_id))
+        unfinished = any(self.states[address] in ("queued", "sending") for address in addresses)
+        if verb == "resume":
+            self.paused -= addresses
+        elif unfinished:
+            (self.paused if verb == "pause" else self.cancelled).update(addresses)
+        self.drop_cancelled()
+        self.restart() if crash else self.runner.run(self.lease_some(3))
+
+    @precondition(lambda self: not self.leases)
+    @rule(verb=st.sampled_from(["pause", "resume", "cancel"]), number=st.sampled_from([None, 0, 5, 60, 100]))
+    def act_on_some(self, verb, number):
+        chosen = [
+            each for each in self.states if ("@odd" in each if number is None else f"-{number}@" in each)
+        ]
+        filters = [Filter(domain="odd.test")] if number is None else [Filter(address=each) for each in chosen]
+        for each in filters:
+            self.runner.run(self.queue.actions.apply(verb, each, None))
+        queued = {each for each in chosen if self.states[each] == "queued"}
+        if verb == "cancel":
+            self.states |= dict.fromkeys(queued, "cancelled")
+        self.singly_paused = self.singly_paused | queued if verb == "pause" else self.singly_paused - queued
+
+    async def apply(self, verb, public_id):
+        summary = await self.queue.records.find(self.queue.keys.admin, public_id)
+        await getattr(self.queue.halts, verb)(summary.message)
+
+    @rule(count=st.integers(1, 40), domains=st.sampled_from([DOMAINS, DOMAINS[:1], DOMAINS[1:]]))
+    def lease(self, count, domains):
+        self.runner.run(self.lease_some(count, domains))
+
+    @precondition(lambda self: self.leases)
+    @rule(results=st.lists(st.sampled_from(list(OUTCOMES)), min_size=1, max_size=40), more=st.integers(0, 20))
+    def settle(self, results, more):
+        async def settle_while_leasing():
+            for result in results[: len(self.leases)]:
+                self.settle_one(self.leases.pop(len(self.leases) // 2), result)
+            await self.lease_some(more)
+
+        self.runner.run(settle_while_leasing())
+
+    @precondition(lambda self: not self.leases)
+    @rule()
+    def an_hour_passes(self):
+        for address in self.deadlines:
+            if self.states[address] in ("queued", "failed"):
+                self.states[address] = {"queued": "expired", "failed": "failed for good"}[
+                    self.states[address]
+                ]
+
+        async def skip():
+            self.clock.skip(3600)
+            await until(self.none_is_scheduled)
+            await until(self.totals_agree)
+
+        self.runner.run(skip())
+        self.scheduled.clear()
+
+    async def none_is_scheduled(self):
+        return await self.journal.read(halts.next_release) is None
+
+    @rule()
+    def retry_failed(self):
+        failed = [address for address, state in self.states.items() if state == "failed"]
+        failed = [address for address in failed if address not in self.cancelled]
+        chosen = Filter(state=State.FAILED)
+        assert self.runner.run(self.queue.actions.apply("retry", chosen, None)).changed == len(failed)
+        for address in failed:
+            self.states[address], self.tries[address] = "queued", 0
+
+    @rule()
+    def restart(self):
+        self.runner.run(self.close())
+        self.runner.run(self.open())
+        self.states |= {lease.delivery.address: "queued" for lease in self.leases}
+        self.leases = []
+        self.drop_cancelled()
+
+    def expected(self, addresses):
+        return Counter(self.states[address].split()[0] for address in addresses)
+
+    async def totals_agree(self):
+        return Counter((await self.queue.stats())["mail"]) == self.expected(self.states)
+
+    @invariant()
+    def counts_and_records_agree_with_the_model(self):
+        async def check():
+            await until(lambda: len(self.dispatcher.scheduler.leased) == len(self.leases))
+            await self.quiet()
+            records, admin = self.queue.records, self.queue.keys.admin
+            assert await self.totals_agree()
+            for message, addresses in self.messages.items():
+                assert Counter((await records.get(admin, message))["counts"]) == self.expected(addresses)
+            for state in (None, State.QUEUED, State.FAILED):
+                found, cursor = [], None
+                while True:
+                    page = await records.page(Filter(domain="odd.test", state=state), cursor, 60)
+                    found += [item["recipient"] for item in page["items"]]
+                    if not (cursor := page["cursor"]):
+                        break
+                ordered = [each for addresses in reversed(self.messages.values()) for each in addresses]
+                assert found == [
+                    each
+                    for each in ordered
+                    if "@odd" in each and state in (None, self.states[each].split()[0])
+                ]
+            page = await records.page(Filter(), limit=100_000)
+            listed = sorted((item["recipient"], item["state"]) for item in page["items"])
+            assert listed == sorted((address, state.split()[0]) for address, state in self.states.items())
+
+        self.runner.run(check())
+
+    def teardown(self):
+        """Whatever happened, the scheduler must still hand out every queued recipient, once."""
+
+        async def drain():
+            while "queued" in self.states.values() or self.leases:
+                await self.quiet()
+                await self.lease_some(1000)
+                assert self.leases, "queued mail is not being offered"
+                while self.leases:
+                    self.settle_one(self.leases.pop(), "sent")
+
+        async def give_back():
+            while self.leases:
+                self.settle_one(self.leases.pop(), "released")
+            for public_id, addresses in self.messages.items():
+                if addresses[0] in self.paused - self.cancelled:
+                    await self.apply("resume", public_id)
+            await self.queue.actions.apply("resume", Filter(), None)
+            self.paused, self.singly_paused = set(), set()
+            await self.quiet()
+
+        try:
+            self.runner.run(give_back())
+            self.an_hour_passes()
+            self.runner.run(drain())
+        finally:
+            self.runner.run(self.close())
+            self.runner.close()
+            self.folder.cleanup()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_queue_follows_the_model(monkeypatch):
+    for name, value in {"REFILL": 3, "LIST_BUDGET": 12}.items():
+        monkeypatch.setattr(lanes, name, value)
+    monkeypatch.setattr("mqd.intake.staging.CHUNK", 11)
+    monkeypatch.setattr("mqd.storage.upkeep.STEP", 10)
+    monkeypatch.setattr(halts, "STEP", 7)
+    monkeypatch.setattr("mqd.storage.lookup.STEP", 25)
+    run_state_machine_as_test(QueueAgainstModel, settings=settings(max_examples=40, stateful_step_count=30))

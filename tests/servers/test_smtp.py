@@ -1,0 +1,221 @@
+"""SMTP submission, with smtplib and with raw sockets."""
+
+import asyncio
+import base64
+import smtplib
+import ssl
+from contextlib import suppress
+from email.message import EmailMessage
+
+import pytest
+
+from mqd.model.errors import Fault
+from tests.support.daemon import free_port, people, smtp, until
+
+
+@pytest.fixture
+def door(start, relay):
+    async def open_door(*relays, settings=None, **sections):
+        port = free_port()
+        mqd = await start(
+            *(relays or [smtp(relay.port)]),
+            smtp={"listen": f"127.0.0.1:{port}"} | (settings or {}),
+            **sections,
+        )
+        mqd.smtp_port = port
+        return mqd
+
+    return open_door
+
+
+class Client:
+    @classmethod
+    async def connect(cls, mqd, key=None):
+        client = cls()
+        client.reader, client.writer = await asyncio.open_connection("127.0.0.1", mqd.smtp_port)
+        await client.say(b"", 1)
+        client.offers = await client.say(b"EHLO client\r\n")
+        if key:
+            assert await client.codes(b"AUTH PLAIN %b\r\n" % base64.b64encode(f"\0any\0{key}".encode())) == [
+                235
+            ]
+        return client
+
+    async def say(self, data, replies=1):
+        self.writer.write(data)
+        lines = []
+        while replies and (line := await asyncio.wait_for(self.reader.readline(), 20)):
+            lines.append(line.decode().strip())
+            replies -= line[3:4] != b"-"
+        return lines
+
+    async def codes(self, data, replies=1):
+        return [int(line[:3]) for line in await self.say(data, replies)]
+
+    async def send(self, data, to=b"ann@example.com"):
+        assert await self.codes(b"MAIL FROM:<a@example.com>\r\nRCPT TO:<%b>\r\nDATA\r\n" % to, 3) == [
+            250,
+            250,
+            354,
+        ]
+        return (await self.say(data + b".\r\n"))[0]
+
+
+@pytest.mark.parametrize("how", ["plain", "starttls", "implicit"])
+async def test_smtplib_logs_in_and_sends(door, relay, certificate, how):
+    secure_port = free_port()
+    mqd = await door(settings={"tls_cert": certificate.pem_file, "tls_listen": f"127.0.0.1:{secure_port}"})
+    mail = EmailMessage()
+    for name, value in {
+        "From": "app@example.com",
+        "To": "Zoë <ann@example.com>",
+        "Bcc": "b@example.com",
+        "Subject": "今天",
+    }.items():
+        mail[name] = value
+    mail.set_content("Grüße\n.\n")
+    mail.add_attachment(bytes(range(256)) * 3000, "application", "pdf", filename="März.pdf")
+    context = ssl.create_default_context(cafile=certificate.ca_file)
+
+    def send():
+        with (
+            smtplib.SMTP_SSL("127.0.0.1", secure_port, "me", context=context)
+            if how == "implicit"
+            else smtplib.SMTP("127.0.0.1", mqd.smtp_port, "me") as client
+        ):
+            if how == "starttls":
+                client.starttls(context=context)
+            client.ehlo()
+            client.user, client.password = "anyone", mqd.key
+            client.auth(*(("LOGIN", client.auth_login) if how == "plain" else ("PLAIN", client.auth_plain)))
+            client.send_message(mail)
+
+    await asyncio.to_thread(send)
+    got = await relay.mail_for("b@example.com")
+    assert (got.text, got.files, got.parsed["Subject"]) == (
+        "Grüße\n.\n",
+        {"März.pdf": bytes(range(256)) * 3000},
+        "今天",
+    )
+    assert (
+        f"with ESMTP{'' if how == 'plain' else 'S'}A " in got.parsed["Received"] and "Bcc" not in got.parsed
+    )
+
+
+async def test_the_reply_names_a_message_that_is_on_disk_and_the_session_goes_on(door, relay):
+    mqd = await door()
+    key = (await mqd.post("key.create", name="app", lane="bulk"))["key"]
+    client = await Client.connect(mqd, key)
+    assert {"250-PIPELINING", "250-8BITMIME", "250-SMTPUTF8", f"250-SIZE {25 << 20}"} <= set(client.offers)
+    commands = (
+        b"MAIL FROM:<> AUTH=<> body=8bitmime\r\nRCPT TO:<a@@example.com>\r\n"
+        b"RCPT TO:<root>\r\nrcpt to: <b@example.com>\r\nDATA\r\n"
+    )
+    assert await client.codes(commands, 5) == [250, 553, 550, 250, 354]
+    done, *rest = await client.say(
+        b".\r\nRCPT TO:<b@example.com>\r\nMAIL FROM:<a@example.com> SIZE=99999999\r\nDATA\r\n", 4
+    )
+    assert done.startswith("250 Ok: queued as ") and [line[:3] for line in rest] == ["503", "552", "503"]
+    assert (await mqd.get("msg.get", key, id=done.split()[-1]))["lane"] == "bulk"
+    assert (await relay.mail_for("b@example.com")).sender == ""
+    await mqd.post("key.revoke", name="app")
+    assert await client.codes(b"MAIL FROM:<a@example.com>\r\n") == [530]
+
+
+async def test_long_lines_and_bare_line_feeds_are_taken_and_end_nothing_early(door, relay):
+    client = await Client.connect(mqd := await door(), mqd.key)
+    smuggled = b"\n.\nMAIL FROM:<x@example.com>\n.\r\nRCPT TO:<evil@example.com>\r\n.\n"
+    assert (
+        await client.send(b"Subject: s\n\n" + b"y" * 600_000 + b"\n..one" + smuggled + b"end\r\n")
+    ).startswith("250")
+    text = (await relay.mail_for()).text
+    assert text == "y" * 600_000 + "\n.one" + smuggled.decode().replace("\r", "") + "end\n"
+    assert await client.codes(b"NOOP\r\n") == [250]
+    await mqd.reaches(sent=1)
+
+
+async def test_nobody_relays_without_a_key_or_a_trusted_address(door):
+    mqd = await door(settings={"trusted": ["10.0.0.0/8"]})
+    client = await Client.connect(mqd)
+    assert await client.codes(b"MAIL FROM:<a@example.com>\r\nRCPT TO:<b@example.com>\r\nDATA\r\n", 3) == [
+        530,
+        530,
+        503,
+    ]
+    worker = (await mqd.post("key.create", name="w", scope="worker"))["key"]
+    logins = b"".join(
+        b"AUTH PLAIN %b\r\n" % base64.b64encode(f"\0a\0{key}".encode()) for key in ("x", worker, "", mqd.key)
+    )
+    assert await client.codes(logins, 4) == [535, 535, 535]
+
+    trusting = await door(settings={"trusted": ["127.0.0.1"]})
+    assert (await (await Client.connect(trusting)).send(b"hi\r\n")).startswith("250")
+    assert await (await Client.connect(trusting)).codes(
+        b"POST / HTTP/1.1\r\nMAIL FROM:<a@example.com>\r\n", 2
+    ) == [421]
+    with pytest.raises(Fault, match="open relay"):
+        await door(settings={"trusted": ["0.0.0.0/0"]})
+
+
+async def test_no_login_is_offered_or_taken_in_the_clear_from_another_machine(door, monkeypatch):
+    mqd = await door()
+    monkeypatch.setattr("ipaddress.IPv4Address.is_loopback", False)
+    client = await Client.connect(mqd)
+    assert not any("AUTH" in offer for offer in client.offers)
+    assert await client.codes(b"AUTH PLAIN %b\r\n" % base64.b64encode(f"\0a\0{mqd.key}".encode())) == [538]
+
+
+async def test_a_low_disk_and_a_large_mail_are_refused_with_their_codes(door):
+    mqd = await door(storage={"min_free": "900TB"}, limits={"message_size": "100KB"})
+    client = await Client.connect(mqd, mqd.key)
+    replies = [await client.send(b"x\r\n" * count) for count in (1, 35_000, 900_000)]
+    assert [reply[:3] for reply in replies] == ["452", "552", "552"] and await mqd.counts() == {}
+
+
+async def test_a_mail_for_many_is_bulk_and_one_cut_short_is_nothing(door, relay):
+    client = await Client.connect(mqd := await door(), mqd.key)
+    envelope = (
+        b"MAIL FROM:<a@example.com>\r\n" + "".join(f"RCPT TO:<{each}>\r\n" for each in people(700)).encode()
+    )
+    await client.say(envelope + b"DATA\r\n", 702)
+    message = (await client.say(b"hi\r\n.\r\n"))[0].split()[-1]
+    await client.say(envelope + b"DATA\r\nhalf\r\n", 702)
+    client.writer.close()
+    await mqd.reaches(sent=700)
+    assert (await mqd.get("msg.get", id=message))["lane"] == "bulk" and len(relay.transactions) < 20
+
+
+async def test_a_relay_that_is_mqd_itself_is_noticed_and_costs_no_mail(start, relay):
+    port = free_port()
+    own = {"listen": f"127.0.0.1:{port}", "trusted": ["127.0.0.1"]}
+    mqd = await start(smtp(port), smtp=own)
+    await mqd.send()
+    await mqd.send_raw(b"To: bob@example.com\nMessage-ID: <own@example.com>\n\nhi")
+    await until(lambda: mqd.query("SELECT count(DISTINCT delivery) FROM setbacks") == [(2,)])
+    assert "mail loop" in (await mqd.get("stats"))["problems"][0] and sum((await mqd.counts()).values()) == 2
+    mqd.configure(smtp(relay.port), smtp=own)
+    await mqd.post("config.reload")
+    await mqd.hurry(lambda: len(relay.mails) == 2, 5)
+
+
+async def test_a_client_that_stops_writing_hears_of_a_mail_that_was_queued(door):
+    mqd = await door()
+    client = await Client.connect(mqd, mqd.key)
+    await client.say(b"MAIL FROM:<a@example.com>\r\nRCPT TO:<ann@example.com>\r\nDATA\r\n", 3)
+    client.writer.write(b"Subject: s\r\n\r\nhi\r\n.\r\nQUIT\r\n")
+    client.writer.write_eof()
+    assert (b"250 Ok: queued" in await client.reader.read()) == bool(await mqd.counts())
+    client.writer.close()
+
+
+async def test_a_handshake_that_stalls_gives_its_place_back(door, certificate, monkeypatch):
+    monkeypatch.setattr("mqd.servers.smtp.server._MOST_CONNECTIONS", 1)
+    mqd = await door(settings={"tls_cert": certificate.pem_file}, limits={"client_timeout": "1s"})
+    client = await Client.connect(mqd)
+    assert await client.codes(b"STARTTLS\r\n") == [220]
+    with suppress(ConnectionError):
+        await client.reader.read()
+    client.writer.close()
+    second = await Client.connect(mqd)
+    assert "250-STARTTLS" in second.offers
+    second.writer.close()
