@@ -9,7 +9,7 @@ from contextlib import closing
 from bench import rig
 from bench.backlog import side_by_side
 from bench.report import Figures
-from mqd.storage import lookup, triggers, writes
+from mqd.storage import flows, lookup, triggers
 from tests.support.daemon import smtp
 
 _RARE = 60  # recipients that each narrow filter finds, a little over a page
@@ -37,7 +37,7 @@ async def fill(daemon, singles, lists, each):
         db.executescript(triggers.SCRIPT)
         db.execute("UPDATE commit_time SET wall = ?", (wall := int(1000 * time.time()),))
         for (chunk,) in db.execute("SELECT id FROM chunks ORDER BY id").fetchall():
-            writes.expand_chunk(db, chunk, 0)
+            flows.expand_chunk(db, chunk)
         db.execute(
             """UPDATE deliveries SET flow = NULL, ready_at = NULL, sent_at = ?, relay = 'relay',
             reply = '250 2.0.0 Ok', state = iif(address LIKE '%@rare.example', 'failed', 'sent')""",

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct, field
 
 from mqd.config.units import DEFAULT_PORT, Duration, Listen, Network, RateLimit, Size, Socket
-from mqd.model.ids import POSITION_MASK
+from mqd.model.ids import LAST_POSITION
 from mqd.model.times import DAY, MINUTE, SECOND
 from mqd.sendmail.settings import default_drop_dir
 from mqd.text import read_file
@@ -339,7 +339,7 @@ class Log(Section):
 class Limits(Section):
     request_size: Size = Size(256 << 20)
     message_size: Size = Size(25 << 20)
-    recipients: Annotated[int, Meta(ge=1, le=POSITION_MASK)] = 5_000_000
+    recipients: Annotated[int, Meta(ge=1, le=LAST_POSITION)] = 5_000_000
     client_timeout: Duration = Duration(30 * SECOND)
 
     def __post_init__(self) -> None:

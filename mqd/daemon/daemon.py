@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from mqd.clock import Clock
 from mqd.config import config_file
 from mqd.config.settings import Config, Relay
-from mqd.daemon.parts import Queue
+from mqd.daemon.parts import Parts
 from mqd.delivery.interface import Transport
 from mqd.delivery.pool import STOP_GRACE, Pool
 from mqd.delivery.transports import make_transports
@@ -25,7 +25,6 @@ from mqd.model.errors import Fault, Unavailable
 from mqd.sending.relay_source import RelaySource
 from mqd.servers.beanstalk import server as beanstalk
 from mqd.servers.descriptors.budget import DescriptorBudget
-from mqd.servers.drop_folder import DropFolder
 from mqd.servers.http.api import Api
 from mqd.servers.http.server import HttpServer, serve
 from mqd.servers.smtp import server as smtp
@@ -73,7 +72,7 @@ class Daemon:
         self._tls = tls_contexts(config)
         self._stop = asyncio.Event()
         self._failure: BaseException | None = None
-        self._queue: Queue | None = None
+        self._parts: Parts | None = None
         self._relays: list[_Running] = []
         self._pools: dict[asyncio.Task[None], Pool] = {}  # also those that a reload is winding down
 
@@ -106,7 +105,7 @@ class Daemon:
         """Apply the config file, or raise and change nothing. Returns the settings that need a restart."""
         if self._path is None:
             raise Fault("this daemon was started without a config file")
-        if self._queue is None or self._stop.is_set():
+        if self._parts is None or self._stop.is_set():
             raise Fault("the daemon is starting or stopping")
         old, new = self._config, config_file.load(self._path)
         transports = make_transports(new, self._clock)
@@ -114,52 +113,48 @@ class Daemon:
         fixed = [name for name in _NEED_A_RESTART if getattr(old, name) != getattr(new, name)]
         new = replace(new, **{name: getattr(old, name) for name in _NEED_A_RESTART})
         for_clients = self._descriptors.size_for(new)
-        self._queue.reconfigure(new)
+        self._parts.reconfigure(new)
         self._descriptors.resize(for_clients)
         self._config = new
-        self._pickup.try_again()
-        self._start_relays(self._queue, transports)
+        self._start_relays(self._parts, transports)
         log.info("reloaded %s%s", self._path, f"; {' and '.join(fixed)} need a restart" if fixed else "")
         return fixed
 
     async def _serve(
         self, journal: Journal, transports: dict[str, Transport], on_ready: Callable[[str], None]
     ) -> None:
-        queue = await Queue.open(self._config, journal, self._incidents, self._clock, dev=self._keyless)
+        config, budget, keyless = self._config, self._descriptors, self._keyless
+        parts = await Parts.open(config, journal, self._incidents, self._clock, budget.trouble, dev=keyless)
+        backend = parts.backend
         async with AsyncExitStack() as stack:
-            self._pickup = DropFolder(queue)
+            stack.callback(parts.close)
             stack.push_async_callback((poster := Poster()).close)
-            for chore in (
-                *queue.chores(),
-                self._incidents.keep_running("call webhooks", lambda: queue.webhooks.run(poster.post)),
-                self._incidents.keep_running("read the drop folder", self._pickup.run),
-            ):
-                stack.push_async_callback(_cancel, self._supervise(chore))
+            for task in parts.background_tasks(poster.post):
+                stack.push_async_callback(_cancel, self._supervise(task))
             stack.push_async_callback(self._wait_for_pools)
-            queue.reporters.append((budget := self._descriptors).trouble)
-            door = HttpServer(Api(queue, self.reload), queue, budget, keyless=self._keyless)
-            url = await stack.enter_async_context(serve(door, queue, budget, self._tls.get("http")))
-            if settings := self._config.smtp:
+            http = HttpServer(Api(backend, self.reload), backend, budget, keyless=keyless)
+            url = await stack.enter_async_context(serve(http, backend, budget, self._tls.get("http")))
+            if config.smtp:
                 await stack.enter_async_context(
-                    smtp.serve(settings, queue, budget, self._tls.get("smtp"), keyless=self._keyless)
+                    smtp.serve(config.smtp, backend, budget, self._tls.get("smtp"), keyless=keyless)
                 )
-            if self._config.beanstalk:
+            if config.beanstalk:
                 await stack.enter_async_context(
-                    beanstalk.serve(self._config.beanstalk, queue.jobs, budget, self._incidents, self._clock)
+                    beanstalk.serve(config.beanstalk, backend.jobs, budget, self._incidents, self._clock)
                 )
             stack.callback(self._stop_pools)
-            self._queue = queue
-            self._start_relays(queue, transports)
+            self._parts = parts
+            self._start_relays(parts, transports)
             on_ready(url)
             await self._stop.wait()
 
-    def _start_relays(self, queue: Queue, transports: dict[str, Transport]) -> None:
+    def _start_relays(self, parts: Parts, transports: dict[str, Transport]) -> None:
         """Keep the relays that are unchanged and well. A paused one starts afresh, so it is tried at once."""
         previous, self._relays = self._relays, []
         for relay in (relay for relay in self._config.relays if relay.local):
             running = next((each for each in previous if each.relay == relay), None)
             if running is None or running.source.health.pause:
-                source = queue.relays.source(relay.name, relay.connections)
+                source = parts.backend.relays.source(relay.name, relay.connections)
                 running = _Running(relay, source, Pool(source, transports[relay.name], self._clock))
                 source.is_connected = running.pool.is_connected
                 task = self._supervise(running.pool.run())

@@ -1,32 +1,51 @@
-"""The queue as one object: its verbs, wired to one journal and one scheduler."""
+"""Builds every part of the daemon and gives each what it needs. This is the only place that knows them all.
 
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Self
+The parts are built in the order of their layers, so each needs only those above it in this file.
+"""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, Self
 
 from mqd.clock import Clock
 from mqd.config.settings import Config
-from mqd.daemon.housekeeper import Housekeeper
+from mqd.daemon.indexer import Indexer
 from mqd.daemon.memory_trimmer import MemoryTrimmer
+from mqd.daemon.retention import Retention
 from mqd.feedback.bounce_guard import BounceGuard
 from mqd.feedback.reports import Reports, check_providers
 from mqd.feedback.suppression import Suppression
-from mqd.feedback.webhooks import Webhooks
+from mqd.feedback.webhooks import Post, Webhooks
 from mqd.intake.accept import Intake
+from mqd.intake.chunks import OpenLists
 from mqd.jobs.verbs import Jobs
-from mqd.mail.senders import default_sender
 from mqd.mail.signed_tokens import SignedTokens
 from mqd.model.errors import Trouble
-from mqd.scheduler.retry import Judge
+from mqd.model.ids import Flows
+from mqd.model.records import Delivery
+from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.retry import RetryRules
+from mqd.scheduler.routes import Router
 from mqd.sending.actions import Actions
+from mqd.sending.activity import Activity
+from mqd.sending.composer import Composer
 from mqd.sending.dispatch import Dispatcher
+from mqd.sending.expiry import Expiry
+from mqd.sending.leases import Leases
 from mqd.sending.mail_cache import MailCache
-from mqd.sending.relays import Relays, make_router
+from mqd.sending.recorder import Recorder
+from mqd.sending.relay_source import SendingParts
+from mqd.sending.relays import Relays, routing_rules
+from mqd.sending.remote_leases import RemoteLeases
 from mqd.sending.signer import Signer
 from mqd.sending.stops import Stops
+from mqd.sending.window import Window
 from mqd.sending.workers import Workers
+from mqd.servers.backend import Backend
+from mqd.servers.drop_folder import DropFolder
 from mqd.services.disk_guard import DiskGuard
 from mqd.services.incidents import Incidents
 from mqd.services.keyring import Keyring
+from mqd.services.periodic import Tasks
 from mqd.services.uploads import Uploads
 from mqd.status.alerts import Alerts
 from mqd.status.estimates import Estimates
@@ -38,146 +57,199 @@ from mqd.storage import reads, reports
 from mqd.storage.journal import Journal
 
 
-class Queue:
+class Reconfigurable(Protocol):
+    def reconfigure(self, config: Config) -> None: ...
+
+
+def check_settings(config: Config, clock: Clock) -> None:
+    """Raise a Fault for any setting that a part would refuse, before any part has applied the others."""
+    routing_rules(config)
+    check_providers(config)
+    Signer(config.dkim, clock)
+
+
+class Parts:
     def __init__(
         self,
         config: Config,
         journal: Journal,
-        incidents: Incidents,
-        clock: Clock,
-        last_message: int,
         tokens: SignedTokens,
+        last_message: int,
+        incidents: Incidents,
+        server_trouble: Callable[[], list[Trouble]],
+        clock: Clock,
     ) -> None:
-        self.config = config
-        self.clock = clock
-        self.incidents = incidents
-        mail_cache, signer = MailCache(default_sender(config), tokens), Signer(config.dkim, clock)
-        self.disk_guard = DiskGuard(journal, config.storage, clock)
-        self.suppression = Suppression(journal, self.disk_guard, clock)
-        self.dispatcher = dispatcher = Dispatcher(
-            journal,
-            clock,
-            Judge(config.retry),
-            mail_cache,
-            signer,
-            make_router(config),
-            self.suppression,
-            incidents,
+        self._incidents = incidents
+        self._clock = clock
+
+        # Shared services.
+        keys, uploads = Keyring(journal, clock), Uploads(config.limits)
+        disk_guard = DiskGuard(journal, config.storage, clock)
+        suppression = Suppression(journal, disk_guard, clock)
+        jobs = Jobs(journal, disk_guard, config.jobs, clock)
+
+        # Sending.
+        router, rules = Router(*routing_rules(config)), RetryRules(config.retry)
+        scheduler, leases, activity = Scheduler[Delivery](router.unsorted), Leases(), Activity()
+        window = Window(scheduler, leases, journal.writer, incidents, clock)
+        composer = Composer(config, tokens, clock)
+        mail_cache = MailCache(journal, composer, window, incidents, clock)
+        recorder = Recorder(journal.writer, scheduler, window, leases, rules, activity, clock)
+        dispatcher = Dispatcher(
+            scheduler=scheduler,
+            router=router,
+            window=window,
+            leases=leases,
+            mail_cache=mail_cache,
+            composer=composer,
+            recorder=recorder,
+            activity=activity,
+            why_suppressed=suppression.reason,
+            incidents=incidents,
+            clock=clock,
         )
-        self.halts = Stops(journal, dispatcher.window, clock)
-        self.housekeeper = Housekeeper(journal, dispatcher.window, config.storage, clock)
-        self.relays = Relays(journal, dispatcher, clock)
-        self.workers = Workers(journal, dispatcher, self.relays, config.workers, clock)
-        self.estimates = Estimates(journal, dispatcher, self.relays, clock)
-        self.intake = Intake(
-            config,
-            journal,
-            dispatcher,
-            self.housekeeper,
-            self.halts,
-            self.estimates,
-            self.disk_guard,
-            clock,
-            last_message,
+        sending = SendingParts(
+            scheduler, router, window, leases, dispatcher, recorder, rules, activity, incidents
         )
-        self.records = Records(journal, dispatcher, self.estimates, clock)
-        self.actions = Actions(
-            journal, dispatcher.window, dispatcher.feed, self.halts, self.housekeeper, clock
+        relays = Relays(journal, sending, clock)
+        remote_leases = RemoteLeases(journal, leases, window, recorder, relays, clock)
+        workers = Workers(config, relays, remote_leases, window, clock)
+        stops = Stops(journal, scheduler, window, leases, activity, clock)
+        expiry = Expiry(journal, window, leases, activity, clock)
+
+        # Feedback.
+        bounce_guard = BounceGuard(journal, stops, config.bounces, clock)
+        report_reader = Reports(config, journal, tokens, leases, activity, suppression, bounce_guard, clock)
+        webhooks = Webhooks(journal, disk_guard, tokens, clock)
+
+        # Status.
+        estimates = Estimates(journal, scheduler, router, composer, relays, clock)
+        progress = Progress(journal, scheduler, leases, dispatcher, activity, relays, jobs, clock)
+        alerts = Alerts(webhooks, progress, disk_guard, journal, clock)
+        history = History(journal, activity, clock)
+
+        # Intake, and the work that no request asks for.
+        open_lists = OpenLists()
+        intake = Intake(
+            config=config,
+            journal=journal,
+            dispatcher=dispatcher,
+            composer=composer,
+            leases=leases,
+            tokens=tokens,
+            stops=stops,
+            expiry=expiry,
+            open_lists=open_lists,
+            estimates=estimates,
+            disk_guard=disk_guard,
+            clock=clock,
+            last_message=last_message,
         )
-        self.history = History(journal, dispatcher, clock)
-        self.bounce_guard = BounceGuard(journal, self.halts, config.bounces, clock)
-        self.reports = Reports(journal, dispatcher, self.bounce_guard, clock)
-        self.webhooks = Webhooks(journal, dispatcher.window, self.disk_guard, tokens, clock)
-        self.jobs = Jobs(journal, self.disk_guard, config.jobs, clock)
-        progress = Progress(journal, dispatcher, self.relays, self.jobs, clock)
-        self.alerts = Alerts(self.webhooks, progress, self.disk_guard, journal, clock)
-        self._rest = MemoryTrimmer(journal, clock)
-        self.uploads = Uploads(config.limits)
-        self.reporters: list[Callable[[], list[Trouble]]] = [self.reports.trouble, incidents.trouble]
-        self.keys = Keyring(journal, clock)
-        self._stats = Stats(
-            journal,
-            dispatcher,
-            self.estimates,
-            self.relays,
-            progress,
-            self.workers,
-            self.webhooks,
-            self.bounce_guard,
-            self.jobs,
-            self.disk_guard,
-            self.reporters,
-            clock,
+        drop_folder = DropFolder(config, intake, keys, incidents, clock)
+        indexer = Indexer(journal, clock)
+        retention = Retention(config, journal, open_lists, indexer, drop_folder.needs_old_receipts, clock)
+
+        stats = Stats(
+            journal=journal,
+            leases=leases,
+            activity=activity,
+            rules=rules,
+            estimates=estimates,
+            relays=relays,
+            progress=progress,
+            workers=workers,
+            webhooks=webhooks,
+            bounce_guard=bounce_guard,
+            jobs=jobs,
+            disk_guard=disk_guard,
+            reporters=[report_reader.trouble, incidents.trouble, drop_folder.trouble, server_trouble],
+            clock=clock,
         )
+        self.backend = Backend(
+            config=config,
+            clock=clock,
+            incidents=incidents,
+            keys=keys,
+            uploads=uploads,
+            tokens=tokens,
+            intake=intake,
+            actions=Actions(journal, stops, window, leases, expiry, activity, clock),
+            stops=stops,
+            relays=relays,
+            workers=workers,
+            reports=report_reader,
+            suppression=suppression,
+            records=Records(journal, leases, activity, composer, tokens, estimates, clock),
+            history=history,
+            stats=stats,
+            jobs=jobs,
+        )
+        self.sending = sending
+        self._webhooks = webhooks
+        self._alerts = alerts
+        self._reconfigurable: list[Reconfigurable] = [
+            *(self.backend, uploads, disk_guard, jobs, composer, mail_cache, recorder, relays, workers),
+            *(bounce_guard, report_reader, webhooks, alerts, intake, drop_folder, retention),
+        ]
+        self._tasks: Tasks = {
+            "load mail": mail_cache.run,
+            **stops.tasks(),
+            "expire overdue mail": expiry.run,
+            "remove old records": retention.run,
+            "index addresses": indexer.run,
+            "free disk space": disk_guard.run,
+            "keep the history of stats": history.run,
+            "load the suppressed addresses": suppression.load,
+            "check a list's bounces": bounce_guard.run,
+            "look for trouble to tell webhooks of": alerts.run,
+            "read the drop folder": drop_folder.run,
+            "give memory back": MemoryTrimmer(journal, clock).run,
+            "release delayed jobs": jobs.run,
+        }
 
     @classmethod
     async def open(
-        cls, config: Config, journal: Journal, incidents: Incidents, clock: Clock, *, dev: bool = False
+        cls,
+        config: Config,
+        journal: Journal,
+        incidents: Incidents,
+        clock: Clock,
+        server_trouble: Callable[[], list[Trouble]] = list,
+        *,
+        dev: bool = False,
     ) -> Self:
-        """The journal's writer must be running."""
+        """Build the parts, and load what they keep in the journal. Its writer must be running."""
+        check_settings(config, clock)
         last_message, last_ready_at, flows = await journal.read(reads.starting_point)
         clock.resume_from(last_ready_at)
-        check_providers(config)
-        tokens = SignedTokens(*await journal.writer.call(reports.seal_settings), dev=dev)
-        queue = cls(config, journal, incidents, clock, last_message, tokens)
-        queue._follow_outcomes(config)
-        await queue.keys.load(config.admin_key_file)
-        await queue.halts.load()
-        await queue.workers.load()
-        await queue.jobs.load()
-        await queue.relays.load(config)
-        queue.dispatcher.window.changed(flows)
-        queue.dispatcher.window.notify()
-        return queue
+        tokens = SignedTokens(*await journal.writer.call(reports.signing_settings), dev=dev)
+        parts = cls(config, journal, tokens, last_message, incidents, server_trouble, clock)
+        await parts._load(config, flows)
+        return parts
 
-    def chores(self) -> list[Coroutine[Any, Any, None]]:
-        """What must run beside the verbs, until it is cancelled."""
-        tasks: dict[str, Callable[[], Awaitable[None]]] = {
-            "load mail": self.dispatcher.load_mail,
-            **self.housekeeper.tasks(),
-            **self.halts.tasks(),
-            "free disk space": self.disk_guard.run,
-            "keep the history of stats": self.history.run,
-            "finish cancelling mail": self.actions.run,
-            "load the suppressed addresses": self.suppression.load,
-            "check a list's bounces": self.bounce_guard.run,
-            "look for trouble to tell webhooks of": self.alerts.run,
-            "give memory back": self._rest.run,
-        }
-        running = [self.incidents.keep_running(what, run) for what, run in tasks.items()]
-        return [*running, self.jobs.run(self.incidents)]
+    def background_tasks(self, post: Post) -> list[Coroutine[Any, Any, None]]:
+        """These must run until they are cancelled. `post` makes a request to a webhook."""
+        tasks = self._tasks | {"call webhooks": lambda: self._webhooks.run(post)}
+        return [self._incidents.keep_running(what, run) for what, run in tasks.items()]
 
     def reconfigure(self, config: Config) -> None:
-        sender, router = default_sender(config), make_router(config)
-        check_providers(config)
-        self.dispatcher.signer = Signer(config.dkim, self.clock)
-        self.relays.configure(config)
-        self.dispatcher.reroute(router)
-        self.workers.settings, self.uploads.limits = config.workers, config.limits
-        self.dispatcher.mail_cache.default_sender = sender
-        self.dispatcher.mail_cache.clear()
-        self.config = self.intake.config = config
-        self.jobs.holds.settings = config.jobs
-        self.dispatcher.judge.policy = config.retry
-        self.disk_guard.settings = self.housekeeper.settings = config.storage
-        for state in self.relays.states.values():
-            for source in state.sources:
-                source.health.policy = config.retry
-        self.housekeeper.tidy_soon()
-        self._follow_outcomes(config)
+        """Raises a Fault, and changes nothing, if a setting is wrong."""
+        check_settings(config, self._clock)
+        for part in self._reconfigurable:
+            part.reconfigure(config)
 
-    def _follow_outcomes(self, config: Config) -> None:
-        self.dispatcher.return_path = config.bounces.return_path
-        self.bounce_guard.settings = config.bounces
-        self.reports.configure(config.providers)
-        self.webhooks.configure(config.webhooks)
-        self.alerts.reconfigured()
+    def close(self) -> None:
+        """Stop the timers that outlive the background tasks."""
+        self.sending.window.close()
+        self.backend.jobs.close()
 
-    def stop_waiting(self) -> None:
-        """End the requests that wait for news, as the daemon is stopping."""
-        self.records.stop_waiting()
-        self.workers.close()
-        self.jobs.stop_waiting()
-
-    async def stats(self) -> dict[str, Any]:
-        return await self._stats.gather()
+    async def _load(self, config: Config, flows: Flows) -> None:
+        backend, window = self.backend, self.sending.window
+        self._webhooks.reconfigure(config)
+        self._alerts.reconfigure(config)
+        await backend.keys.load(config.admin_key_file)
+        await backend.workers.load()
+        await backend.jobs.load()
+        await backend.relays.load(config)
+        window.reload(flows)
+        window.notify()

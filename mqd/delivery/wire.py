@@ -2,11 +2,21 @@
 
 import asyncio
 from collections import deque
+from functools import lru_cache
 
 from mqd.clock import Alarm, Clock
 from mqd.text import MAX_REPLY, readable
 
 _MAX_UNREAD = 64 << 10
+
+
+@lru_cache(16)  # a relay answers most commands in the same words every time
+def _parse_line(raw: bytes) -> tuple[str, bool | None]:
+    """Give its text, and whether it is the last line of its reply, or None if it is not SMTP."""
+    line = readable(raw.decode(errors="replace").rstrip())
+    if len(line) < 3 or not line[:3].isdigit():
+        return line, None
+    return (f"{line[:3]} {line[4:]}", False) if line[3:4] == "-" else (line, True)
 
 
 class Wire(asyncio.Protocol):
@@ -51,22 +61,18 @@ class Wire(asyncio.Protocol):
         self._transport.close()
 
     def data_received(self, data: bytes) -> None:
-        lines = (self._partial + data).split(b"\n")
-        self._partial = lines.pop()
+        *lines, self._partial = (self._partial + data).split(b"\n")
         for raw in lines:
-            line = raw.decode(errors="replace").rstrip()
-            if not line[:3].isdigit() or len(line) < 3:
-                self.end(f"the relay's reply is not SMTP: {readable(line)[:200]}")
+            text, is_last = _parse_line(raw)
+            if is_last is None:
+                self.end(f"the relay's reply is not SMTP: {text[:200]}")
                 return
             if self._earlier_lines:
-                text = f"{self._earlier_lines} {line[4:]}"[:MAX_REPLY]
+                text, self._earlier_lines = f"{self._earlier_lines} {text[4:]}"[:MAX_REPLY], ""
+            if is_last:
+                self.replies.append(text)
             else:
-                text = line if line[3:4] != "-" else f"{line[:3]} {line[4:]}"
-            if line[3:4] == "-":
                 self._earlier_lines = text
-            else:
-                self._earlier_lines = ""
-                self.replies.append(readable(text))
         if len(self._partial) > _MAX_UNREAD or len(self.replies) > 100:
             self.end("the relay's reply is too long")
         if self.replies:

@@ -6,7 +6,7 @@ Only proven reports count. Otherwise one reader of a shared mail could stop it f
 import logging
 
 from mqd.clock import Clock
-from mqd.config.settings import Bounces
+from mqd.config.settings import Bounces, Config
 from mqd.model.errors import Conflict, Trouble
 from mqd.model.records import LIST_ABOVE
 from mqd.model.times import SECOND, iso
@@ -21,19 +21,22 @@ _SHOWN = 20
 
 
 class BounceGuard:
-    def __init__(self, journal: Journal, halts: Stops, settings: Bounces, clock: Clock) -> None:
-        self.settings = settings
+    def __init__(self, journal: Journal, stops: Stops, settings: Bounces, clock: Clock) -> None:
+        self._settings = settings
         self._journal = journal
-        self._halts = halts
+        self._stops = stops
         self._clock = clock
         self._too_young: set[int] = set()  # they will be paused once enough has left, if that goes on
         self._pausing: set[int] = set()
         self._periodic = PeriodicTask(clock, self._check_the_young)
         self.run = self._periodic.run
 
+    def reconfigure(self, config: Config) -> None:
+        self._settings = config.bounces
+
     async def check(self, message: int) -> None:
         self._too_young.discard(message)
-        found, settings = await self._journal.read(reports.list_stats, message), self.settings
+        found, settings = await self._journal.read(reports.list_stats, message), self._settings
         if found is None or found.message.accepted <= LIST_ABOVE or message in self._pausing:
             return
         for count, most, words in (
@@ -49,7 +52,7 @@ class BounceGuard:
             cause = f"{count:,} of {found.left:,} mails {words}, which is over {100 * most:g}%"
             self._pausing.add(message)
             try:
-                await self._halts.pause(found.message)
+                await self._stops.pause(found.message)
                 await self._journal.writer.call(reports.note_pause, found.message, cause, self._clock.wall())
                 log.warning("list %s paused itself: %s", found.message.public_id, cause)
             except Conflict:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from mqd.mail.reports import Finding
 from mqd.mail.signed_tokens import SignedTokens, delivery_named_by
-from mqd.model.ids import POSITION_BITS
+from mqd.model.ids import message_of
 from mqd.model.records import Delivery, Message
 from mqd.storage import reads, reports, search
 from mqd.storage.journal import Journal
@@ -38,7 +38,7 @@ class Match(NamedTuple):
 class Matcher:
     def __init__(self, journal: Journal, tokens: SignedTokens, leased: Mapping[int, Delivery]) -> None:
         self._journal = journal
-        self._signed_tokens = tokens
+        self._tokens = tokens
         self._leased = leased
 
     async def match(self, finding: Finding, *, from_provider: bool) -> Match | None:
@@ -50,9 +50,7 @@ class Matcher:
         return found and Match(found.row, found.is_proven or from_provider)
 
     async def _by_return_path(self, finding: Finding) -> Match | None:
-        for token, delivery_id in filter(
-            None, map(self._signed_tokens.open_return_path, finding.addressed_to)
-        ):
+        for token, delivery_id in filter(None, map(self._tokens.open_return_path, finding.addressed_to)):
             message = await self._message_of(delivery_id)
             if message and message.token.startswith(token):
                 if _is_shared(message):
@@ -64,13 +62,13 @@ class Matcher:
         message_id = finding.message_id or ""
         delivery_id = delivery_named_by(message_id)
         message = None if delivery_id is None else await self._message_of(delivery_id)
-        if delivery_id is None or message is None or not self._signed_tokens.made(message_id, message):
+        if delivery_id is None or message is None or not self._tokens.made(message_id, message):
             return None
         if message.accepted == 1:
             return await self._first(Filter(message=message.id), is_proven=True)
         if _is_shared(message):
             return await self._in_shared_mail(message, finding)
-        is_signed = self._signed_tokens.signs_ids_of(message.id)
+        is_signed = self._tokens.signs_ids_of(message.id)
         if not (is_signed or finding.recipient):
             return None
         return await self._first(Filter(among=[delivery_id], address=finding.recipient), is_proven=is_signed)
@@ -98,7 +96,7 @@ class Matcher:
         if not row.message_id or row.message_id != finding.message_id or row.accepted > 1:
             return False
         return not await self._journal.search(
-            reports.others_have_message_id, row.id >> POSITION_BITS, row.message_id, row.address
+            reports.others_have_message_id, message_of(row.id), row.message_id, row.address
         )
 
     async def _in_shared_mail(self, message: Message, finding: Finding) -> Match | None:
@@ -107,7 +105,7 @@ class Matcher:
         return await self._first(Filter(message=message.id, address=finding.recipient), is_proven=False)
 
     async def _message_of(self, delivery_id: int) -> Message | None:
-        summary = await self._journal.read(reads.summary, delivery_id >> POSITION_BITS)
+        summary = await self._journal.read(reads.summary, message_of(delivery_id))
         return summary.message if summary else None
 
     async def _first(self, chosen: Filter, *, is_proven: bool) -> Match | None:

@@ -1,29 +1,37 @@
-"""Takes in bounces, complaints and providers' events, and records what they say of each recipient."""
+"""Takes in bounces, complaints and providers' events, and records what they say of each recipient.
+
+`mqd/mail/reports/` parses them, and `matching.py` finds the recipient and judges whether a report is proven.
+A report that matches no mail is kept for the operator to look at, and changes nothing.
+"""
 
 import asyncio
 from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
+from cachetools import FIFOCache
+
 from mqd.clock import Clock
 from mqd.config.settings import Config, Provider
 from mqd.feedback.bounce_guard import BounceGuard
 from mqd.feedback.matching import Matcher
+from mqd.feedback.suppression import Suppression
 from mqd.mail.raw import entity
 from mqd.mail.reports import Finding, Kind, proofs, providers
 from mqd.mail.reports.parse import parse
-from mqd.mail.reports.providers.postmark import POSTMARK_HEADER
 from mqd.mail.reports.providers.ses import confirmation_url
+from mqd.mail.signed_tokens import SignedTokens
 from mqd.model.errors import Fault, NotFound, Trouble, Unauthorized, Unavailable
-from mqd.model.ids import POSITION_BITS
+from mqd.model.ids import message_of
 from mqd.model.times import SECOND, iso
-from mqd.sending.dispatch import Dispatcher
+from mqd.sending.activity import Activity
+from mqd.sending.leases import Leases
 from mqd.storage import reports
 from mqd.storage.journal import Journal
 from mqd.text import readable
 
 _FOR_ITS_OUTCOME = 2 * SECOND
-_TOKENS_KEPT = 50_000
+_SIGNATURES_KEPT = 50_000
 _READ_IN_A_THREAD_ABOVE = 64 << 10
 
 
@@ -37,24 +45,34 @@ def check_providers(config: Config) -> None:
 
 class Reports:
     def __init__(
-        self, journal: Journal, dispatcher: Dispatcher, bounce_guard: BounceGuard, clock: Clock
+        self,
+        config: Config,
+        journal: Journal,
+        tokens: SignedTokens,
+        leases: Leases,
+        activity: Activity,
+        suppression: Suppression,
+        bounce_guard: BounceGuard,
+        clock: Clock,
     ) -> None:
-        self._providers: list[Provider] = []
+        self._providers = config.providers
         self._journal = journal
-        self._dispatcher = dispatcher
-        self._matcher = Matcher(journal, dispatcher.mail_cache.tokens, dispatcher.scheduler.leased)
+        self._tokens = tokens
+        self._leases = leases
+        self._activity = activity
+        self._suppression = suppression
+        self._matcher = Matcher(journal, tokens, leases.active)
         self._bounce_guard = bounce_guard
         self._clock = clock
         self._confirmation: Trouble | None = None
-        self._tokens: dict[int, int] = {}  # hashes of signed tokens, and of the bodies that they came with
+        # Hashes of the signatures that providers have used, each with that of the body that it came with.
+        self._signatures = FIFOCache[int, int](_SIGNATURES_KEPT)
 
-    def configure(self, accounts: list[Provider]) -> None:
-        self._providers, self._dispatcher.echoed_header = accounts, None
-        if any(each.kind == "postmark" for each in accounts):
-            self._dispatcher.echoed_header = POSTMARK_HEADER
+    def reconfigure(self, config: Config) -> None:
+        self._providers = config.providers
 
     def is_return_path(self, address: str) -> bool:
-        return self._dispatcher.mail_cache.tokens.open_return_path(address) is not None
+        return self._tokens.open_return_path(address) is not None
 
     async def take_mail(self, data: bytes, source: str, envelope: list[str]) -> list[dict[str, Any]]:
         findings = await asyncio.to_thread(parse, data)
@@ -75,10 +93,9 @@ class Reports:
         if len(refusals) == len(accounts):
             raise refusals[0]
         if token := proofs.replay_token(kind, body):
-            if self._tokens.setdefault(hash(token), digest := hash(sha256(body).digest())) != digest:
+            digest = hash(sha256(body).digest())
+            if self._signatures.setdefault(hash(token), digest) != digest:
                 raise Unauthorized("this signature was used for another event")
-            if len(self._tokens) > _TOKENS_KEPT:
-                del self._tokens[next(iter(self._tokens))]
         if kind == "ses" and (url := confirmation_url(body)):
             fix = f"Open {readable(url)} in a browser; this clears with the first event."
             self._confirmation = Trouble(
@@ -122,7 +139,7 @@ class Reports:
             if row:
                 is_own = (finding.recipient or row.address).lower() == row.address.lower()
                 if is_proven and finding.kind in (Kind.HARD, Kind.COMPLAINT):
-                    self._dispatcher.suppression.expect([row.address])
+                    self._suppression.expect([row.address])
                 reason = finding.reason or finding.status or "no reason was given"
                 report = reports.Report(row.id, finding.kind.value, reason, is_proven, is_own)
                 writes.append(writer.call(reports.apply, report, wall))
@@ -144,15 +161,15 @@ class Reports:
                     )
                 )
         await asyncio.gather(*writes, *([writer.call(reports.keep_unmatched, strays)] if strays else []))
-        self._dispatcher.feed.note(delivery_ids)
-        for message in {delivery_id >> POSITION_BITS for delivery_id in delivery_ids}:
+        self._activity.changed(delivery_ids)
+        for message in set(map(message_of, delivery_ids)):
             await self._bounce_guard.check(message)
         return results
 
     async def _outlast_leases(self, delivery_ids: set[int]) -> None:
         """A bounce can overtake the commit of the 250, or a remote worker's word of it."""
         deadline = self._clock.now() + _FOR_ITS_OUTCOME
-        while not delivery_ids.isdisjoint(self._dispatcher.scheduler.leased):
+        while not delivery_ids.isdisjoint(self._leases.active):
             if self._clock.now() > deadline:
                 raise Unavailable("the mail that this is about is still being sent")
             await asyncio.sleep(0.02)

@@ -1,4 +1,8 @@
-"""Tells each endpoint the events after its cursor, in order and in batches, and bounds what waits for it."""
+"""Posts events to each webhook endpoint, in order and in batches, and bounds what waits for an endpoint.
+
+The events are in the journal (see `mqd/storage/events.py`), and each endpoint has a cursor there. The cursor
+moves only after the endpoint has taken a batch, so an event may be told twice but is not lost in a crash.
+"""
 
 import asyncio
 import hashlib
@@ -11,11 +15,11 @@ from typing import Any
 import msgspec
 
 from mqd.clock import Clock
-from mqd.config.settings import Webhook
+from mqd.config.settings import Config, Webhook
 from mqd.mail.signed_tokens import SignedTokens
 from mqd.model.errors import Trouble, Unavailable
+from mqd.model.ids import message_of, public_id
 from mqd.model.times import DAY, MINUTE, SECOND, iso
-from mqd.sending.window import Window
 from mqd.services.disk_guard import DiskGuard
 from mqd.services.periodic import PeriodicTask
 from mqd.storage import events
@@ -52,21 +56,20 @@ class _Endpoint:
 
 
 class Webhooks:
-    def __init__(
-        self, journal: Journal, window: Window, disk_guard: DiskGuard, tokens: SignedTokens, clock: Clock
-    ) -> None:
+    def __init__(self, journal: Journal, disk_guard: DiskGuard, tokens: SignedTokens, clock: Clock) -> None:
         self.endpoints: list[_Endpoint] = []
         self.are_wanted = False
         self._journal = journal
         self._disk_guard = disk_guard
-        self._signed_tokens = tokens
+        self._tokens = tokens
         self._clock = clock
         self._reconfigured = asyncio.Event()
         self._tidying = PeriodicTask(clock, self._tidy)
-        window.listeners.append(self._wake)
+        journal.writer.after_commit.append(self._wake)
 
-    def configure(self, settings: list[Webhook]) -> None:
+    def reconfigure(self, config: Config) -> None:
         """It holds for every outcome from the next commit on."""
+        settings = config.webhooks
         endpoints, self.are_wanted = list(map(_Endpoint, settings)), bool(settings)
 
         def subscribed(_: object, cursors: dict[str, int]) -> None:
@@ -170,11 +173,9 @@ class Webhooks:
             data = msgspec.Raw(event.detail or "null")
         else:
             data = {
-                "id": mail.public_id,
+                "id": public_id(message_of(mail.delivery_id), mail.token),
                 "message_id": mail.message_id
-                or self._signed_tokens.message_id(
-                    mail.token, mail.accepted, mail.delivery_id, mail.id_domain
-                ),
+                or self._tokens.message_id(mail.token, mail.accepted, mail.delivery_id, mail.id_domain),
                 "recipient": mail.recipient,
                 "tags": mail.tags,
                 "relay": mail.relay,
@@ -183,7 +184,12 @@ class Webhooks:
             }
             if event.type in _FROM_REPORTS:
                 data["proven"] = not mail.is_unproven
-        return {"id": event.id, "type": event.type, "timestamp": event.timestamp, "data": data}
+        return {
+            "id": f"evt_{event.id:x}_{event.at:x}",
+            "type": event.type,
+            "timestamp": iso(event.at),
+            "data": data,
+        }
 
     async def _tell(self, endpoint: _Endpoint, post: Post, name: str, data: str, count: int) -> bool:
         """Tries until it is taken. Says no if it should be sent in smaller parts."""

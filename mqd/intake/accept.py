@@ -1,10 +1,18 @@
-"""The one way in: checks a submission, journals it all or not at all, and answers after the sync."""
+"""The one pipeline from a submission to its commit. Every server and the drop folder use it.
+
+    1. Draft     The content and the settings of the request are checked (`submission.py`, or `raw.py`).
+    2. Prepare   The recipients are read and checked, and templates are tried (`reading.py`). A list's
+                 recipients are written to the journal on the way, where they stay invisible (`chunks.py`).
+    3. Commit    The messages of the request are added in one transaction, so all are queued or none is.
+
+A dry run stops after step 2. A batch takes each of its mails through steps 1 and 2, and all through step 3.
+The answer is returned only after the commit has been synced to disk.
+"""
 
 import asyncio
 import hashlib
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from functools import partial
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
 import msgspec
@@ -12,34 +20,34 @@ from msgspec import UNSET, Struct, UnsetType
 
 from mqd.clock import Clock
 from mqd.config.settings import Config
-from mqd.daemon.housekeeper import Housekeeper
-from mqd.intake import loops, raw, reading, receipts
-from mqd.intake import recipient_reader as audience
+from mqd.intake import loops, raw, reading, receipts, recipient_reader
 from mqd.intake import submission as submissions
+from mqd.intake.chunks import ChunkWriter, OpenLists
 from mqd.intake.raw import RawMail
-from mqd.intake.staging import Staging
 from mqd.intake.submission import Draft, Submission
 from mqd.mail import recipients
+from mqd.mail.signed_tokens import SignedTokens
 from mqd.model import times
 from mqd.model.errors import Invalid, TooLarge, Unavailable
-from mqd.model.ids import POSITION_BITS, message_id_header
+from mqd.model.ids import delivery_at, message_id_header
 from mqd.model.keys import Key
 from mqd.model.records import LIST_ABOVE, Delivery, Message, Piece, Recipient
 from mqd.model.states import Lane, StopFlag
+from mqd.sending.composer import Composer
 from mqd.sending.dispatch import Dispatcher
+from mqd.sending.expiry import Expiry
+from mqd.sending.leases import Leases
 from mqd.sending.stops import Stops
 from mqd.services.disk_guard import RECORD_SIZE, DiskGuard
 from mqd.status import preview
 from mqd.status.estimates import Estimates
-from mqd.storage import reads, writes
+from mqd.storage import reads, transaction
 from mqd.storage.journal import Journal
+from mqd.storage.messages import NewMessage, Receipt, Request
 from mqd.storage.reads import Waiting
-from mqd.storage.writes import NewMessage, Receipt
 
-_TURNS_OF_A_REQUEST = 3  # of the loop, from its bytes to its handler
-_encode = msgspec.json.encode
-
-Checked = NewMessage
+MOST_IN_A_BATCH_MAIL = 10 * LIST_ABOVE  # recipients; a batch is held in memory whole
+_TURNS_OF_A_REQUEST = 3  # of the event loop, from a request's bytes to its handler
 
 
 class Accepted(Struct, gc=False):
@@ -52,295 +60,239 @@ class Accepted(Struct, gc=False):
     warnings: list[str] | UnsetType = UNSET
 
 
+class Prepared(Struct, gc=False):
+    """A message that has passed every check, and is ready to be committed."""
+
+    new: NewMessage
+    found: reading.Recipients
+    reply: Accepted
+
+
 class Intake:
     def __init__(
         self,
+        *,
         config: Config,
         journal: Journal,
         dispatcher: Dispatcher,
-        housekeeper: Housekeeper,
-        halts: Stops,
+        composer: Composer,
+        leases: Leases,
+        tokens: SignedTokens,
+        stops: Stops,
+        expiry: Expiry,
+        open_lists: OpenLists,
         estimates: Estimates,
         disk_guard: DiskGuard,
         clock: Clock,
         last_message: int,
     ) -> None:
-        self.config = config
+        self._config = config
         self._journal = journal
         self._dispatcher = dispatcher
-        self._housekeeper = housekeeper
-        self._halts = halts
+        self._composer = composer
+        self._leases = leases
+        self._tokens = tokens
+        self._stops = stops
+        self._expiry = expiry
+        self._open_lists = open_lists
         self._estimates = estimates
         self._disk_guard = disk_guard
         self._clock = clock
         self._last_message = last_message
         self._newest_commit: asyncio.Future[Any] | None = None
 
-    def accept(self, key: Key, submission: Submission) -> Coroutine[Any, Any, Accepted]:
-        draft = self._draft(submission)
-        if only := reading.lone_address(submission, draft):
-            return self._accept_for_one(key, draft, only)
-        return self._accept(key, submission, draft)
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+
+    async def accept(self, key: Key, submission: Submission, draft: Draft | None = None) -> Accepted:
+        """Queue a single mail or a list. A repeat of an Idempotency-Key gets the first answer again."""
+        draft, number = draft or self._draft(submission), self._next_number()
+        digest = hashlib.sha256(receipts.asked_for(submission, draft)) if submission.idempotency_key else None
+        lane = _lane(draft, key, LIST_ABOVE + 1)
+        chunks = ChunkWriter(self._journal, self._disk_guard, self._open_lists, number, lane, digest)
+        try:
+            prepared = await self._prepare(key, submission, draft, number, chunks.take)
+            new, reply = prepared.new, prepared.reply
+            if chunks.has_begun:
+                await chunks.finish(prepared.found.kept)
+                new.recipients = None
+            if self._estimates.applies_to(new.message):
+                reply.estimated_finish_at = await self._finish_at(new)
+            if digest and submission.idempotency_key:
+                digest.update(receipts.addressed_to(prepared.found, draft.content))
+                new.receipt = Receipt(submission.idempotency_key, digest.digest(), msgspec.json.encode(reply))
+            earlier = await self._commit([new], chunks.refusal)
+        except Exception:  # but not a cancellation: the message may be committed yet, and needs its chunks
+            chunks.close()
+            raise
+        chunks.close()
+        return msgspec.json.decode(earlier, type=Accepted) if earlier else reply
 
     async def accept_raw(self, key: Key, mail: RawMail) -> Accepted:
-        arguments = (mail, self.config, self._dispatcher.mail_cache.default_sender)
-        slow = raw.is_slow_to_prepare(mail)
-        prepared = await asyncio.to_thread(raw.prepare, *arguments) if slow else raw.prepare(*arguments)
-        if prepared.earlier_ids:
-            leased, tokens = self._dispatcher.scheduler.leased, self._dispatcher.mail_cache.tokens
-            await loops.refuse(self._journal, tokens, leased, prepared.earlier_ids, prepared.recipients)
-        return await self._accept(key, prepared.submission, prepared.draft)
+        """Queue a mail that arrived whole. Only its first step differs."""
+        arguments = (mail, self._config, self._composer.default_sender)
+        is_slow = raw.is_slow_to_parse(mail)
+        parsed = await asyncio.to_thread(raw.parse, *arguments) if is_slow else raw.parse(*arguments)
+        if parsed.earlier_ids:
+            leased = self._leases.active
+            await loops.refuse(self._journal, self._tokens, leased, parsed.earlier_ids, parsed.recipients)
+        return await self.accept(key, parsed.submission, parsed.draft)
 
-    async def accept_all(self, key: Key, news: list[Checked], once: str | None, digest: bytes) -> list[str]:
-        """What `check` gave, all or none. Gives their ids."""
-        for new in news:
-            self._last_message = new.message.id = self._last_message + 1
-            new.message.created_at = self._clock.wall()
-        ids = [new.message.public_id for new in news]
-        receipt = news[0].receipt = Receipt(once, digest, _encode(ids)) if once else None
-
-        def committed(_: object, earlier: Receipt | None) -> None:
-            for new in news:
-                self._committed(new, earlier)
-
-        def write() -> Awaitable[Receipt | None]:
-            return self._journal.writer.ask(writes.add_batches, list(map(self._placed, news)), committed)
-
-        async def commit() -> Receipt | None:
-            for new in news:
-                _check_deadline(new.message)
-            return await self._with_room(max(new.message.lane for new in news), sum(map(_size, news)), write)
-
-        earlier = await self._or_earlier(commit(), key, receipt)
-        return receipts.first_reply(earlier, receipt, list[str]) if earlier and receipt else ids
-
-    async def check(self, key: Key, submission: Submission) -> Checked:
-        """A small message for `accept_all`, in which a bad address is an error."""
+    async def prepare_for_batch(self, key: Key, submission: Submission) -> Prepared:
+        """Here a bad address is an error, as the answer to a batch has no place to report it."""
         draft = self._draft(submission)
-        people, kept = await self._read(submission, draft, _refuse_as_too_many)
-        if bad := next(iter(people.recipient_filter.rejected), None):
+        prepared = await self._prepare(key, submission, draft, self._next_number(), _keep_in_memory)
+        for bad in prepared.found.rejected:
             raise Invalid(f"{bad.field or 'recipient'}: {bad.value!r}: {bad.reason}", bad.field)
-        message = self._message(0, key, draft, len(kept), *_moments(submission))
-        return NewMessage(message, draft.content, kept, 0, 0, None, draft.tags)
+        return prepared
 
-    async def _accept_for_one(self, key: Key, draft: Draft, address: str) -> Accepted:
-        """The commonest mail, which needs none of the steps that `_accept` has beyond these."""
-        self._last_message += 1
-        message = self._message(self._last_message, key, draft, 1, None, None)
-        await self._commit(NewMessage(message, draft.content, [address], 0, 0, None))
-        return Accepted(message.public_id, 1, 0, 0, [])
+    async def accept_batch(
+        self, batch: list[Prepared], idempotency_key: str | None, digest: bytes
+    ) -> list[str]:
+        """Queue all these mails or none, and give their ids. `digest` stands for the whole request."""
+        ids = [prepared.reply.id for prepared in batch]
+        if idempotency_key:
+            batch[0].new.receipt = Receipt(idempotency_key, digest, msgspec.json.encode(ids))
+        earlier = await self._commit([prepared.new for prepared in batch])
+        return msgspec.json.decode(earlier, type=list[str]) if earlier else ids
 
-    async def _accept(self, key: Key, submission: Submission, draft: Draft) -> Accepted:
-        send_at, expires_at = _moments(submission)
-        self._last_message = message_id = self._last_message + 1
-        began = self._clock.wall()  # ids and times of acceptance rise together, which searches rely on
-        digest = None
-        if submission.idempotency_key is not None:
-            digest = hashlib.sha256(receipts.asked_for(submission, draft, send_at, expires_at))
-        staging: Staging | None = None
-
-        async def store(kept: list[Recipient]) -> list[Recipient]:
-            nonlocal staging
-            if staging is None:
-                self._housekeeper.being_written.add(message_id)
-                lane = _lane(draft, key, len(kept))
-                staging = Staging(
-                    self._journal, self._disk_guard, message_id, lane, digest.update if digest else None
-                )
-            return await staging.take(kept)
-
-        try:
-            people, kept = await self._read(submission, draft, store)
-            recipient_filter = people.recipient_filter
-            if staging:
-                await staging.finish(kept)
-            message = self._message(message_id, key, draft, recipient_filter.accepted, send_at, expires_at)
-            message.created_at = began
-            reply = _reply(message, recipient_filter, draft)
-            if self._estimates.applies_to(message):
-                reply.estimated_finish_at = await self._finish_at(message, draft)
-            receipt = None
-            if digest and submission.idempotency_key:
-                digest.update(receipts.addressed_to(people, kept, draft.content))
-                receipt = Receipt(submission.idempotency_key, digest.digest(), _encode(reply))
-            rows = None if staging else kept
-            is_final = not (draft.content.extras and draft.content.extras.values)
-            if rows and not isinstance(only := rows[0], str) and recipient_filter.accepted == 1 and is_final:
-                rows = [(only[0], only[1]) if only[1] else only[0]]  # its values are in the text by now
-            new = NewMessage(message, draft.content, rows, 0, 0, receipt, draft.tags)
-
-            async def commit() -> Receipt | None:
-                if staging and staging.refusal:
-                    raise staging.refusal
-                return await self._commit(new)
-
-            earlier = await self._or_earlier(commit(), key, receipt)
-        except Exception:  # not cancellation: the message may be committed yet, and needs its chunks
-            self._housekeeper.list_ended(message_id)
-            raise
-        if staging:
-            self._housekeeper.list_ended(message_id)
-        return receipts.first_reply(earlier, receipt, Accepted) if earlier and receipt else reply
-
-    async def rehearse(self, key: Key, submission: Submission) -> dict[str, Any]:
-        """All the checks of `accept`, and the first mail. Nothing is stored."""
-        mail_cache = self._dispatcher.mail_cache
-        draft = self._draft(submission)
-        send_at, expires_at = _moments(submission)
-
-        async def keep_the_first(kept: list[Recipient]) -> list[Recipient]:
-            return kept[:1]
-
-        people, kept = await self._read(submission, draft, keep_the_first)
-        recipient_filter = people.recipient_filter
-        message = self._message(0, key, draft, recipient_filter.accepted, send_at, expires_at)
-        _check_deadline(self._placed(NewMessage(message, draft.content, None, 0, 0, None)).message)
-        mail = await preview.show(
-            message, draft.content, Delivery.of(kept[0], 0, 0, 0), mail_cache, self._dispatcher.signer
-        )
-        lane = Lane(message.lane).name.lower()
-        return dict(msgspec.to_builtins(_reply(message, recipient_filter, draft))) | {
+    async def dry_run(self, key: Key, submission: Submission) -> dict[str, Any]:
+        """Make all the checks of `accept`, and show the first copy. Nothing is stored."""
+        prepared = await self._prepare(key, submission, self._draft(submission), 0, _keep_the_first)
+        new, first = prepared.new, Delivery.of(prepared.found.kept[0], 0, 0, 0)
+        _check_deadline(new.message)
+        return dict(msgspec.to_builtins(prepared.reply)) | {
             "id": None,
             "dry_run": True,
-            "send_at": times.iso(message.send_at),
-            "estimated_finish_at": await self._finish_at(message, draft),
-            "lane": lane,
-            "mail": mail,
+            "send_at": times.iso(new.message.send_at),
+            "estimated_finish_at": await self._finish_at(new),
+            "lane": Lane(new.message.lane).name.lower(),
+            "mail": await preview.show(new.message, new.content, first, self._composer, signed=True),
         }
 
     async def count_first(self, pieces: Iterable[Piece]) -> None:
-        """Refuse a list that is too long without the time and memory that checking its addresses takes."""
+        """Refuse a list that is too long, without the time and memory that checking its addresses takes."""
         count = 0
         for batch in recipients.batches(pieces, "recipient"):
             self.check_count(count := count + len(batch))
-            await self.make_way()
+            await self._make_way()
 
     def check_count(self, count: int) -> None:
-        audience.check_count(count, self.config.limits.recipients)
+        recipient_reader.check_count(count, self._config.limits.recipients)
 
-    async def make_way(self) -> None:
-        """Between the slices of long work: lets other requests be read, and new mail be committed."""
+    def _next_number(self) -> int:
+        self._last_message += 1
+        return self._last_message
+
+    def _draft(self, submission: Submission) -> Draft:
+        return submissions.check(submission, self._config, self._composer.default_sender)
+
+    async def _prepare(
+        self, key: Key, submission: Submission, draft: Draft, number: int, store: reading.Store
+    ) -> Prepared:
+        began = self._clock.wall()  # numbers and times of acceptance rise together, which speeds up searches
+        found = await reading.read(submission, draft, self._config.limits.recipients, store, self._make_way)
+        message = Message(
+            id=number,
+            token=secrets.token_hex(7),
+            key=key.id,
+            lane=_lane(draft, key, found.accepted),
+            accepted=found.accepted,
+            created_at=began,
+            expires_at=draft.expires_at,
+            send_at=draft.send_at if draft.send_at and draft.send_at > self._clock.wall() else None,
+            message_id=draft.message_id,
+        )
+        content = draft.content
+        if content.extras and content.extras.together and not message.message_id:
+            message.message_id = message_id_header(message.token, delivery_at(number), content.id_domain)
+        reply = Accepted(
+            message.public_id, found.accepted, found.duplicates, found.rejected_count, found.rejected
+        )
+        reply.warnings = draft.warnings or UNSET
+        return Prepared(NewMessage(message, content, found.to_store(content), draft.tags), found, reply)
+
+    async def _commit(self, request: Request, refusal: Unavailable | None = None) -> bytes | None:
+        """Returns None once it is on disk, or the first answer if its Idempotency-Key was used before.
+
+        `refusal` is why a list's chunks could not be written.
+        """
+        first = request[0]
+        try:
+            if refusal:
+                raise refusal
+            earlier = await self._write_with_room(request)
+        except (Unavailable, Invalid):
+            # A client that is only asking again must get its first answer, whatever has changed since.
+            earlier = first.receipt and await self._journal.read(
+                reads.receipt, first.message.key, first.receipt.idempotency_key
+            )
+            if not earlier:
+                raise
+        return receipts.first_reply(earlier, first.receipt) if earlier and first.receipt else None
+
+    async def _write_with_room(self, request: Request) -> Receipt | None:
+        """Write once the disk has room. If the disk fills up under the write, wait for room once more."""
+        lane = size = 0
+        for new in request:
+            _check_deadline(new.message)
+            lane = max(lane, new.message.lane)
+            size += new.content.size + RECORD_SIZE * len(new.recipients or ())
+        if not self._disk_guard.try_claim(lane, size):
+            await self._disk_guard.wait_for(lane, size)
+        try:
+            return await self._write(request)
+        except Unavailable:
+            if not self._disk_guard.has_run_out(lane):
+                raise
+        await self._disk_guard.wait_for(lane, size)
+        return await self._write(request)
+
+    def _write(self, request: Request) -> Awaitable[Receipt | None]:
+        for new in request:
+            new.place(self._dispatcher.first_flow(new), self._clock.now())
+        self._newest_commit = self._journal.writer.ask(
+            transaction.step_for(request), request, self._committed
+        )
+        return self._newest_commit
+
+    def _committed(self, request: Request, earlier: Receipt | None) -> None:
+        for new in () if earlier else request:
+            self._dispatcher.accepted(new)
+            if new.message.expires_at is not None:
+                self._expiry.expect(new.message.expires_at)
+            if new.message.send_at is not None:
+                self._stops.expect(new.message.send_at)
+
+    async def _finish_at(self, new: NewMessage) -> str | None:
+        waiting = Waiting(new.message, new.content.sender, "", new.message.accepted, StopFlag(0))
+        return await self._estimates.finish_at(waiting)
+
+    async def _make_way(self) -> None:
+        """Between the slices of long work, let other requests be read, and their mail be committed."""
         for _ in range(_TURNS_OF_A_REQUEST):
             await asyncio.sleep(0)
         if self._newest_commit and not self._newest_commit.done():
             await asyncio.wait([self._newest_commit])
 
-    def _read(
-        self, submission: Submission, draft: Draft, store: reading.Store
-    ) -> Awaitable[tuple[audience.RecipientReader, list[Recipient]]]:
-        return reading.read(submission, draft, self.config.limits.recipients, store, self.make_way)
-
-    def _message(
-        self, number: int, key: Key, draft: Draft, count: int, send_at: int | None, expires_at: int | None
-    ) -> Message:
-        token, wall = secrets.token_hex(7), self._clock.wall()
-        send_at = send_at if send_at and send_at > wall else None
-        lane = _lane(draft, key, count)
-        return Message(number, token, key.id, lane, count, wall, expires_at, send_at, draft.message_id)
-
-    async def _finish_at(self, message: Message, draft: Draft) -> str | None:
-        return await self._estimates.finish_at(
-            Waiting(message, draft.content.sender, "", message.accepted, StopFlag(0))
-        )
-
-    def _draft(self, submission: Submission) -> Draft:
-        return submissions.check(submission, self.config, self._dispatcher.mail_cache.default_sender)
-
-    def _placed(self, new: NewMessage) -> NewMessage:
-        """With its flow and its ready time, once its id is final."""
-        message, content = new.message, new.content
-        if content.extras and content.extras.together and not message.message_id:
-            message.message_id = message_id_header(
-                message.token, message.id << POSITION_BITS, content.id_domain
-            )
-        new.flow, new.ready_at = (
-            self._dispatcher.first_flow(message, content, new.recipients),
-            self._clock.now(),
-        )
-        return new
-
-    def _commit(self, new: NewMessage) -> Awaitable[Receipt | None]:
-        _check_deadline(new.message)
-        return self._with_room(new.message.lane, _size(new), partial(self._write, new))
-
-    def _write(self, new: NewMessage) -> Awaitable[Receipt | None]:
-        is_plain = new.receipt is None and new.content.size <= writes.STAGED_UP_TO
-        step = writes.stage_messages if is_plain else writes.add_messages
-        self._newest_commit = self._journal.writer.ask(step, self._placed(new), self._committed)
-        return self._newest_commit
-
-    async def _with_room(
-        self, lane: int, size: int, write: Callable[[], Awaitable[Receipt | None]]
-    ) -> Receipt | None:
-        """Write once the disk has room. If the disk fills up under the write, wait for room once more."""
-        await self._disk_guard.claim(lane, size)
-        try:
-            return await write()
-        except Unavailable:
-            if not self._disk_guard.has_run_out(lane):
-                raise
-        await self._disk_guard.wait_for(lane, size)
-        return await write()
-
-    async def _or_earlier(
-        self, commit: Awaitable[Receipt | None], key: Key, receipt: Receipt | None
-    ) -> Receipt | None:
-        """A client that is only asking again must get its first answer, whatever has changed."""
-        try:
-            return await commit
-        except (Unavailable, Invalid):
-            if receipt and (
-                earlier := await self._journal.read(reads.receipt, key.id, receipt.idempotency_key)
-            ):
-                return earlier
-            raise
-
-    def _committed(self, new: NewMessage, earlier: Receipt | None) -> None:
-        if earlier is None:
-            self._dispatcher.accepted(new)
-            if new.message.expires_at is not None:
-                self._housekeeper.expect_expiry(new.message.expires_at)
-            if new.message.send_at is not None:
-                self._halts.expect(new.message.send_at)
-
-
-def _moments(submission: Submission) -> tuple[int | None, int | None]:
-    send_at, expires_at = submission.features.send_at if submission.features else None, submission.expires_at
-    return (
-        None if send_at is None else times.parse(send_at, "send_at"),
-        None if expires_at is None else times.parse(expires_at, "expires_at"),
-    )
-
 
 def _check_deadline(message: Message) -> None:
     if message.expires_at is not None and message.expires_at <= message.due_at:
-        raise Invalid(
-            f"expires_at {'must be after send_at' if message.send_at else 'has already passed'}", "expires_at"
-        )
-
-
-def _size(new: NewMessage) -> int:
-    return new.content.size + RECORD_SIZE * len(new.recipients or ())
+        problem = "must be after send_at" if message.send_at else "has already passed"
+        raise Invalid(f"expires_at {problem}", "expires_at")
 
 
 def _lane(draft: Draft, key: Key, count: int) -> int:
+    """The request's choice comes first, and then the key's. Otherwise lists and newsletters are bulk."""
     named = key.lane if draft.lane is None else draft.lane
     return int(draft.is_bulk or count > LIST_ABOVE) if named is None else int(named)
 
 
-def _reply(message: Message, recipient_filter: recipients.RecipientFilter, draft: Draft) -> Accepted:
-    return Accepted(
-        message.public_id,
-        message.accepted,
-        recipient_filter.duplicates,
-        recipient_filter.rejected_count,
-        recipient_filter.rejected,
-        UNSET,
-        draft.warnings or UNSET,
-    )
-
-
-async def _refuse_as_too_many(kept: list[Recipient]) -> list[Recipient]:
-    if len(kept) > 10 * LIST_ABOVE:
-        raise TooLarge(f"such a mail may have {10 * LIST_ABOVE:,} recipients", "to")
+async def _keep_in_memory(kept: list[Recipient]) -> list[Recipient]:
+    if len(kept) > MOST_IN_A_BATCH_MAIL:
+        raise TooLarge(f"such a mail may have {MOST_IN_A_BATCH_MAIL:,} recipients", "to")
     return kept
+
+
+async def _keep_the_first(kept: list[Recipient]) -> list[Recipient]:
+    return kept[:1]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from mqd.mail.raw.entity import Entity
 from mqd.mail.signed_tokens import SignedTokens, delivery_named_by
 from mqd.model.errors import Invalid
-from mqd.model.ids import POSITION_BITS, message_number
+from mqd.model.ids import message_number, message_of
 from mqd.model.records import Delivery
 from mqd.storage import reads
 from mqd.storage.journal import Journal
@@ -42,8 +42,7 @@ async def refuse(
     passes = {await _message_with(journal, tokens, each) for each in earlier_ids} - {None}
     wanted = {each.lower() for each in recipients}
     if any(
-        delivery.id >> POSITION_BITS in passes and delivery.address.lower() in wanted
-        for delivery in leased.values()
+        delivery.message_id in passes and delivery.address.lower() in wanted for delivery in leased.values()
     ):
         raise Loop("mail loop: this relay leads back to mqd itself; point it at a real relay", "raw")
     if len(passes) > 1:
@@ -53,7 +52,7 @@ async def refuse(
 async def _message_with(journal: Journal, tokens: SignedTokens, earlier_id: str) -> int | None:
     """Give the message on record that has this public id or this Message-ID."""
     delivery_id = delivery_named_by(earlier_id)
-    number = message_number(earlier_id) if delivery_id is None else delivery_id >> POSITION_BITS
+    number = message_number(earlier_id) if delivery_id is None else message_of(delivery_id)
     summary = await journal.read(reads.summary, number)
     if summary and (summary.message.public_id == earlier_id or tokens.made(earlier_id, summary.message)):
         return number

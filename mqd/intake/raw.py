@@ -1,4 +1,8 @@
-"""Makes a submission of a mail that arrived whole, by SMTP, sendmail or HTTP."""
+"""Makes a draft of a mail that arrived whole, by SMTP, sendmail or HTTP.
+
+The mail is kept as it came, but for its Bcc headers and what must be mended for a relay to take it. From here
+on it goes through the same pipeline as any other mail.
+"""
 
 import hashlib
 import re
@@ -11,7 +15,7 @@ from msgspec import Struct
 from mqd.config.settings import Config
 from mqd.intake.aliases import NoAlias, has_domain, resolve
 from mqd.intake.loops import earlier_ids_of
-from mqd.intake.submission import Draft, Features, Submission
+from mqd.intake.submission import Draft, Submission, set_times
 from mqd.mail import address, headers, plaintext
 from mqd.mail.compose import Sender
 from mqd.mail.raw import entity
@@ -51,7 +55,7 @@ class RawMail(Struct, kw_only=True):
     idempotency_key: str | None = None
 
 
-class Prepared(Struct):
+class Parsed(Struct):
     submission: Submission
     draft: Draft
     recipients: list[str]
@@ -70,16 +74,16 @@ def too_large(limit: int) -> TooLarge:
     return TooLarge(f"a mail may have {limit:,} bytes (limits.message_size)", "raw")
 
 
-def is_slow_to_prepare(raw: RawMail) -> bool:
-    """Then `prepare` should run in a thread. Headers and addresses are far slower to read than a body."""
+def is_slow_to_parse(raw: RawMail) -> bool:
+    """Then `parse` should run in a thread. Headers and addresses are far slower to read than a body."""
     data = raw.data
     if len(data) > _QUICK_MAIL or sum(map(len, raw.recipients)) + len(raw.recipients) > _QUICK_ADDRESSES:
         return True
     return len(data) > _QUICK_ADDRESSES and not _EMPTY_LINE.search(data, 0, _QUICK_ADDRESSES)
 
 
-def prepare(raw: RawMail, config: Config, default: Sender) -> Prepared:
-    mail = _parse(raw.data, config)
+def parse(raw: RawMail, config: Config, default: Sender) -> Parsed:
+    mail = _to_entity(raw.data, config)
     values = {name: entity.value_of(lines) for name, lines in reversed(mail.fields)}
     recipients = _recipients(raw, mail, config)
     lane = raw.lane or values.get(b"x-mqd-lane", b"").decode(errors="replace").lower() or None
@@ -108,20 +112,12 @@ def prepare(raw: RawMail, config: Config, default: Sender) -> Prepared:
     if raw.idempotency_key is not None:
         asked = msgspec.structs.replace(raw, data=hashlib.sha256(raw.data).digest(), via="")
         draft.fingerprint = msgspec.json.encode(asked)
-    submission = Submission(
-        "",
-        "",
-        [recipients],
-        None,
-        None,
-        raw.expires_at,
-        raw.idempotency_key,
-        None if raw.send_at is None else Features(send_at=raw.send_at),
-    )
-    return Prepared(submission, draft, recipients, earlier_ids_of(mail, message_id or ""))
+    set_times(draft, raw.send_at, raw.expires_at)
+    submission = Submission("", "", [recipients], idempotency_key=raw.idempotency_key)
+    return Parsed(submission, draft, recipients, earlier_ids_of(mail, message_id or ""))
 
 
-def _parse(data: bytes, config: Config) -> Entity:
+def _to_entity(data: bytes, config: Config) -> Entity:
     if len(data) > (limit := config.limits.message_size):
         raise too_large(limit)
     given = data.removeprefix(b"\xef\xbb\xbf")

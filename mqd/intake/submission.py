@@ -1,4 +1,8 @@
-"""What a front door hands in, and the checks that make a mail's content of it."""
+"""What a server hands in, and the checks that turn it into a draft.
+
+A `Submission` is a request as it was given, whatever protocol it came by. A `Draft` is its checked content
+and settings. The recipients are checked later, in `reading.py`, as they may be millions.
+"""
 
 import asyncio
 import re
@@ -11,6 +15,7 @@ from mqd.config.settings import Config
 from mqd.mail import address, attachments, headers, nesting, plaintext, recipients
 from mqd.mail.compose import Sender
 from mqd.mail.senders import parse_sender
+from mqd.model import times
 from mqd.model.errors import Invalid, TooLarge
 from mqd.model.records import MAX_SUBJECT, Attachment, Content, Extras, Mailbox, Piece
 from mqd.model.states import Lane, check_lane
@@ -62,6 +67,8 @@ class Draft(Struct, gc=False):
     tags: list[str] | None = None
     warnings: list[str] | None = None
     fingerprint: bytes | None = None  # of a raw mail and its envelope
+    send_at: int | None = None  # as asked for, even if it has passed
+    expires_at: int | None = None
 
 
 def check(submission: Submission, config: Config, default: Sender) -> Draft:
@@ -97,7 +104,15 @@ def check(submission: Submission, config: Config, default: Sender) -> Draft:
         draft.tags = _check_tags(features.tags)
         if features.list_name:
             content.extras.mailing, draft.is_bulk = _check_list(features.list_name, features, config), True
+    set_times(draft, features.send_at if features else None, submission.expires_at)
     return draft
+
+
+def set_times(draft: Draft, send_at: str | float | None, expires_at: str | float | None) -> None:
+    if send_at is not None:
+        draft.send_at = times.parse(send_at, "send_at")
+    if expires_at is not None:
+        draft.expires_at = times.parse(expires_at, "expires_at")
 
 
 async def derive_body(content: Content) -> None:

@@ -40,6 +40,9 @@ class Holds:
         self._alarm = Alarm(clock, self._end_overdue)  # a timer for each would cost a tenth of its time
         self._last_burial = 0
 
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings = settings
+
     def check_room(self) -> None:
         if len(self.by_id) >= MOST_HELD:
             raise Unavailable(f"{MOST_HELD:,} jobs are reserved already; delete or release some")

@@ -8,13 +8,14 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from cachetools import FIFOCache
+
 from mqd.clock import Clock
 from mqd.jobs.tube import Tube
 from mqd.model.errors import Unavailable
 from mqd.model.jobs import DELAYED, Job, JobState
-from mqd.scheduler.flow import REFILL, Flow
+from mqd.scheduler.flow import REFILL, Flow, Refill, RouteQueue
 from mqd.scheduler.lanes import Scheduler
-from mqd.scheduler.turns import RouteQueue
 from mqd.storage import jobs as stored
 from mqd.storage.journal import Journal
 from mqd.storage.writer import OnFailure, read_each
@@ -52,7 +53,7 @@ class Commit:
 class Ledger:
     def __init__(self, journal: Journal, clock: Clock) -> None:
         self.tubes: dict[str, Tube] = {}
-        self.scheduler: Scheduler[Job] = Scheduler(RouteQueue())
+        self._scheduler: Scheduler[Job] = Scheduler(RouteQueue())
         self.puts = self.deletes = 0
         self.on_change: Callable[[Tube], None] = lambda _: None
         self.on_delay: Callable[[int], None] = lambda _: None
@@ -60,9 +61,11 @@ class Ledger:
         self._writer = journal.writer
         self._clock = clock
         self._windows: dict[int, Tube] = {}  # by flow
+        self._claimed: set[int] = set()
         self._last_flow = 0
-        self._packs: dict[int, bytes] = {}
-        self._cached = 0
+        self._packs = FIFOCache[int, bytes](
+            _CACHE_SIZE, lambda pack: min(len(pack) + _CACHE_ENTRY_SIZE, _CACHE_SIZE)
+        )
 
     async def load(self) -> None:
         self.tubes = {row[0]: Tube(*row) for row in await self._journal.read(stored.tubes)}
@@ -103,29 +106,31 @@ class Ledger:
     def open_window(self, tube: Tube) -> Flow[Job]:
         self._last_flow -= 2
         refill = min(REFILL, max(_LEAST_REFILL, _WINDOW_BUDGET // (len(self._windows) + 1)))
-        flow = tube.flow = self.scheduler.open(self._last_flow, refill)
+        flow = tube.flow = self._scheduler.open(self._last_flow, refill)
         self._windows[flow.id] = tube
         if tube.ready:
-            self.scheduler.reload(flow.id, 0)
+            self._scheduler.reload(flow.id, 0)
             self._refill()
         return flow
 
     def take(self, job: Job) -> None:
         """Claim the first job of a window."""
-        self.scheduler.take(job, 0)
+        self._scheduler.take(job, 0)
+        self._claimed.add(job.id)
         flow = self._windows[job.flow].flow
         if flow and not flow.heap and flow.horizon:  # its workers outrun it
             flow.refill = min(REFILL, 2 * flow.refill)
-        if self.scheduler.needs_refill:
+        if self._scheduler.needs_refill:
             self._refill()
 
     def claim(self, jobs: Sequence[Job]) -> list[Job]:
         """Those that nobody has. For the callback of a read through the writer, when they are up to date."""
-        free = [job for job in jobs if job.id not in self.scheduler.leased]
+        free = [job for job in jobs if job.id not in self._claimed]
         for job in free:
             flow = self.tubes[job.tube].flow
             job.flow = flow.id if flow and job.ready_at < DELAYED else 0
-        self.scheduler.take_out(free)
+        self._claimed.update(job.id for job in free)
+        self._scheduler.remove({job.flow for job in free}, self._claimed.__contains__)
         self._refill()
         return free
 
@@ -172,23 +177,20 @@ class Ledger:
             if (pack := self._journal.read_now(stored.pack, job.pack)) is None:
                 return None
             self._packs[job.pack] = pack
-            self._cached += len(pack) + _CACHE_ENTRY_SIZE
-            if self._cached > _CACHE_SIZE:
-                self._packs, self._cached = {}, 0
         return pack[job.start : job.start + job.size]
 
     def _settle(self, before: Sequence[Job], after: Sequence[Job]) -> None:
-        tubes, scheduler = self.tubes, self.scheduler
+        tubes, scheduler = self.tubes, self._scheduler
         touched: dict[Tube, None] = {}
         for job in before:
             touched[tube := tubes[job.tube]] = None
             tube.count(job, -1)
-            del scheduler.leased[job.id]
+            self._claimed.remove(job.id)
         for job in after:
             touched[tube := tubes[job.tube]] = None
             tube.count(job, 1)
             if job.is_reserved:
-                scheduler.leased[job.id] = job
+                self._claimed.add(job.id)
             elif job.ready_at < DELAYED:
                 if tube.flow:
                     job.flow = tube.flow.id
@@ -213,23 +215,19 @@ class Ledger:
             self._end_pause(tube)
         if tube.flow:
             del self._windows[tube.flow.id]
-            self.scheduler.close(tube.flow)
+            self._scheduler.close(tube.flow)
 
     def _refill(self) -> None:
         # Through the writer, so that what is read is ordered with every change.
-        for flow, count in self.scheduler.refills():
-            if tube := self._windows.get(flow.id):
-                reading = (stored.following, (tube.name, JobState.READY, flow.horizon, count))
-                self._writer.submit(
-                    read_each, reading, partial(self._refilled, tube, flow, flow.version, count)
-                )
+        for refill in self._scheduler.refills():
+            if tube := self._windows.get(refill.flow.id):
+                reading = (stored.following, (tube.name, JobState.READY, refill.after, refill.count))
+                self._writer.submit(read_each, reading, partial(self._refilled, tube, refill))
 
-    def _refilled(
-        self, tube: Tube, flow: Flow[Job], version: int, count: int, _: object, jobs: list[Job]
-    ) -> None:
+    def _refilled(self, tube: Tube, refill: Refill[Job], _: object, jobs: list[Job]) -> None:
         for job in jobs:
-            job.flow = flow.id
-        horizon = (jobs[-1].ready_at, jobs[-1].id) if len(jobs) == count else None
-        self.scheduler.refilled(flow, version, jobs, horizon)
+            job.flow = refill.flow.id
+        horizon = (jobs[-1].ready_at, jobs[-1].id) if len(jobs) == refill.count else None
+        self._scheduler.refilled(refill, jobs, horizon, self._claimed)
         self._refill()
         self.on_change(tube)

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mqd.clock import Clock
+from mqd.config.settings import Config
 from mqd.config.settings import Jobs as Settings
 from mqd.jobs.holds import Hold, Holds
 from mqd.jobs.ledger import Commit, Done, Ledger
@@ -18,7 +19,6 @@ from mqd.model.states import Lane
 from mqd.model.times import SECOND
 from mqd.scheduler.flow import START
 from mqd.services.disk_guard import RECORD_SIZE, DiskGuard
-from mqd.services.incidents import Incidents
 from mqd.services.periodic import PeriodicTask
 from mqd.storage import jobs as stored
 from mqd.storage.journal import Journal
@@ -49,11 +49,14 @@ class Jobs:
         for job in self.ledger.claim(await self._writer.read(stored.reserved)):
             self.holds.resume(job, self.holds.by_token)
 
-    async def run(self, incidents: Incidents) -> None:
-        try:
-            await incidents.keep_running("release delayed jobs", self._promotion.run)
-        finally:
-            self.holds.close()
+    def reconfigure(self, config: Config) -> None:
+        self.holds.reconfigure(config.jobs)
+
+    async def run(self) -> None:
+        await self._promotion.run()
+
+    def close(self) -> None:
+        self.holds.close()
 
     def stop_waiting(self) -> None:
         self._closing = True

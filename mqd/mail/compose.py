@@ -119,7 +119,8 @@ class ComposedMail:
         extras = self._extras
         head = f"Message-ID: {self.message_id(delivery)}\r\n"
         if not extras.together:
-            head = f"To: {headers.mailbox(delivery.address, delivery.name) if delivery.name else delivery.address}\r\n{head}"
+            to = headers.mailbox(delivery.address, delivery.name) if delivery.name else delivery.address
+            head = f"To: {to}\r\n{head}"
         if extras.mailing:  # RFC 8058
             head += f"List-Unsubscribe: <{self._link(delivery, *extras.mailing)}>\r\n"
             head += "List-Unsubscribe-Post: List-Unsubscribe=One-Click\r\n"
@@ -185,7 +186,7 @@ class ComposedTemplate(ComposedMail):
         """Also gives the segments that every copy may have."""
         if isinstance(self._template, TemplateError):
             raise TemplateError(str(self._template))
-        own = _decode_values(delivery.values) if delivery.values else {}
+        own = _decode_values(delivery.vars) if delivery.vars else {}
         values = values_for(self._values, delivery.address, delivery.name, own)
         if mailing := self._extras.mailing:
             values[UNSUBSCRIBE_URL] = self._link(delivery, *mailing)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-from mqd.model.ids import POSITION_BITS, message_id_header, message_number
+from mqd.model.ids import message_id_header, message_number, message_of
 from mqd.model.records import Message
 
 UNSUBSCRIBE_PATH = "/public/unsubscribe/"
@@ -63,7 +63,7 @@ class SignedTokens:
         Every reader sees the token, for example in a MIME boundary. So where there are several readers,
         each id has a signature in the token's place.
         """
-        if copies > 1 and self.signs_ids_of(delivery_id >> POSITION_BITS):
+        if copies > 1 and self.signs_ids_of(message_of(delivery_id)):
             mac = self._id_mac.copy()
             mac.update(f"{token}.{delivery_id:x}".encode())
             token = mac.hexdigest()
@@ -72,7 +72,7 @@ class SignedTokens:
     def made(self, message_id: str, message: Message) -> bool:
         """Say whether mqd gave this Message-ID to a copy of the message. Relays may change the domain."""
         delivery_id = delivery_named_by(message_id)
-        if delivery_id is None or delivery_id >> POSITION_BITS != message.id:
+        if delivery_id is None or message_of(delivery_id) != message.id:
             return False
         copies = 1 if message.message_id else message.accepted
         expected = self.message_id(message.token, copies, delivery_id, "")

@@ -1,4 +1,8 @@
-""""""
+"""The three ways in which mqd says that something is wrong.
+
+A `Refusal` answers one request, and each server translates its `code` into a status of its own protocol.
+A `Fault` ends a command or refuses a reload. A `Trouble` is a lasting problem that stats show.
+"""
 
 from msgspec import Struct
 

@@ -1,33 +1,83 @@
-""""""
+"""The only code that knows how ids are packed, in Python and in SQL.
 
-# A delivery's id is its message's id followed by its position, so a message is a range of ids.
-POSITION_BITS = 24
+A message has a number. The id of a delivery is its message's number followed by the recipient's position,
+so all the deliveries of a message are one range of ids, and need no index by message.
 
-POSITION_MASK = (1 << POSITION_BITS) - 1
+A *flow* is a sequence of queued deliveries that takes turns with other flows. Its id says what it holds:
 
-# The flow of queued recipients whose message is halted. No scheduler reads it.
-PARKED = 0
+    positive   the first attempts of one list (a message with many recipients)
+    negative   one key's small messages in one lane, and the retries of that key's lists
+    zero       deliveries that are paused or scheduled; nothing is ever read from this flow
 
-# A siding is a flow for those deliveries of another that take one route. Its number is in the high bits of its id.
+The lowest bit of a flow's id is its lane. A *route flow* holds those deliveries of a main flow that take
+one route, and has the route's number in its high bits.
+"""
+
+_POSITION_BITS = 24
+_ROUTE_SHIFT = 42
+
+LAST_POSITION = (1 << _POSITION_BITS) - 1
 ROUTE_NUMBERS = (1 << 20) - 1
-
-_ROUTE_BITS = 42
+PARKED = 0
 
 Flows = dict[int, int]  # flow ids, each with the key whose mail it holds
 
 
+def delivery_at(message: int, position: int = 0) -> int:
+    return message << _POSITION_BITS | position
+
+
+def last_delivery(message: int) -> int:
+    """The highest id that a delivery of this message could have."""
+    return message << _POSITION_BITS | LAST_POSITION
+
+
+def message_of(delivery: int) -> int:
+    return delivery >> _POSITION_BITS
+
+
+def position_of(delivery: int) -> int:
+    return delivery & LAST_POSITION
+
+
 def list_flow(message: int, lane: int) -> int:
-    """List flows are positive and shared flows negative. In both, the lowest bit is the lane."""
     return 2 * message + lane
 
 
+def shared_flow(key: int, lane: int) -> int:
+    return -2 * key + lane
+
+
+def route_flow(flow: int, route_number: int) -> int:
+    return main_flow(flow) + (route_number << _ROUTE_SHIFT) * (1 if flow > 0 else -1)
+
+
 def main_flow(flow: int) -> int:
-    size = abs(flow) & ((1 << _ROUTE_BITS) - 1)
+    size = abs(flow) & ((1 << _ROUTE_SHIFT) - 1)
     return size if flow > 0 else -size
 
 
-def route_flow(flow: int, number: int) -> int:
-    return main_flow(flow) + (number << _ROUTE_BITS) * (1 if flow > 0 else -1)
+def lane_of(flow: int) -> int:
+    return flow & 1
+
+
+def is_list_flow(flow: int) -> bool:
+    return flow > 0
+
+
+def list_of(flow: int) -> int:
+    """The message that a list flow belongs to."""
+    return main_flow(flow) >> 1
+
+
+def key_of(flow: int) -> int:
+    """The key that a shared flow belongs to."""
+    return -(main_flow(flow) >> 1)
+
+
+def public_id(message: int, token: str) -> str:
+    """The id that the API shows. The token is random, so ids cannot be guessed."""
+    return f"{message:010x}{token}"
 
 
 def message_number(public_id: str) -> int:
@@ -42,9 +92,41 @@ def as_uuid(public_id: str) -> str:
 
 def from_uuid(text: str) -> str:
     digits = text.replace("-", "")
-    public_id = digits[:12] + digits[13:16] + digits[17:26]
-    return public_id if as_uuid(public_id) == text else text
+    found = digits[:12] + digits[13:16] + digits[17:26]
+    return found if as_uuid(found) == text else text
 
 
-def message_id_header(token: str, delivery_id: int, domain: str) -> str:
-    return f"<{token}.{delivery_id:x}@{domain}>"
+def message_id_header(token: str, delivery: int, domain: str) -> str:
+    return f"<{token}.{delivery:x}@{domain}>"
+
+
+# The same packing in SQL. Each takes SQL expressions, such as "m.id", and gives one.
+
+
+def sql_first_delivery(message: str) -> str:
+    return f"({message} << {_POSITION_BITS})"
+
+
+def sql_last_delivery(message: str) -> str:
+    return f"({sql_first_delivery(message)} + {LAST_POSITION})"
+
+
+def sql_deliveries_of(message: str) -> str:
+    """Follows a column of delivery ids: `d.id {sql_deliveries_of("m.id")}`."""
+    return f"BETWEEN {sql_first_delivery(message)} AND {sql_last_delivery(message)}"
+
+
+def sql_message_of(delivery: str) -> str:
+    return f"({delivery} >> {_POSITION_BITS})"
+
+
+def sql_list_flow(message: str, lane: str) -> str:
+    return f"(2 * {message} + {lane})"
+
+
+def sql_shared_flow(key: str, lane: str) -> str:
+    return f"(-2 * {key} + {lane})"
+
+
+def sql_public_id(message: str, token: str) -> str:
+    return f"printf('%010x', {message}) || {token}"

@@ -1,4 +1,4 @@
-""""""
+"""An API key as the daemon knows it: its name, its scope and its default lane, but never its secret."""
 
 from enum import StrEnum
 

@@ -5,7 +5,8 @@ from typing import IO, Any
 
 from msgspec import Struct, json
 
-from mqd.model.ids import Flows, list_flow
+from mqd.model import ids
+from mqd.model.ids import Flows
 from mqd.model.states import Outcome
 
 # A message with more recipients is a list: it is stored in chunks and has a flow of its own.
@@ -31,20 +32,20 @@ class Message(Struct, gc=False):
 
     @property
     def public_id(self) -> str:
-        return f"{self.id:010x}{self.token}"
+        return ids.public_id(self.id, self.token)
 
     @property
     def first_flow(self) -> int:
         """The flow in which recipients wait for their first attempt."""
-        return list_flow(self.id, self.lane) if self.accepted > LIST_ABOVE else self.shared_flow
+        return ids.list_flow(self.id, self.lane) if self.accepted > LIST_ABOVE else self.shared_flow
 
     @property
     def shared_flow(self) -> int:
         """The flow for a key's small messages in one lane, and for the retries of its lists."""
-        return -2 * self.key + self.lane
+        return ids.shared_flow(self.key, self.lane)
 
     @property
-    def flows(self) -> "Flows":
+    def flows(self) -> Flows:
         return {self.first_flow: self.key, self.shared_flow: self.key}
 
 
@@ -128,12 +129,20 @@ class Delivery(HeapEntry):
 
     address: str
     name: str | None = None
-    values: str | None = None  # its own template values, as JSON
+    vars: str | None = None  # its own template values, as JSON
     tries: int = 0  # attempts spent
     waited: int = 0  # retry delays sat out: the age that `max_age` bounds
     held_since: int | None = None  # first of the refusals in a row that spent no attempt
     doubted_at: int | None = None  # the latest of them that may yet prove to be the mail's fault
     lockstep: bool = False  # a connection died under it: send one command at a time, to see where
+
+    @property
+    def message_id(self) -> int:
+        return ids.message_of(self.id)
+
+    @property
+    def lane(self) -> int:
+        return ids.lane_of(self.flow)
 
     @classmethod
     def of(cls, recipient: Recipient, ready_at: int, delivery_id: int, flow: int) -> "Delivery":

@@ -1,4 +1,7 @@
-""""""
+"""The states, lanes and stop flags of mail, and whose fault an attempt's result can be.
+
+The values of these enums are stored in the journal and shown in the API, so they must not change.
+"""
 
 from enum import IntEnum, IntFlag, StrEnum
 

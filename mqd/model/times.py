@@ -18,7 +18,10 @@ _LATEST_SECONDS = 10**11  # the year 5138, but 1973 if read as milliseconds
 def iso(moment: int | None) -> str | None:
     if moment is None:
         return None
-    return datetime.fromtimestamp(moment / SECOND, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    seconds = min(
+        max(moment / SECOND, 0), _LATEST_SECONDS
+    )  # one damaged row must not break stats or a listing
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 def parse(value: str | float, field: str) -> int:

@@ -1,13 +1,21 @@
-"""A flow is a line of entries that takes turns with other lines. Its heap is a window on the journal.
+"""A flow's heap, and the queues in which flows take turns.
 
-Every queued entry of the flow up to `horizon` is in the heap or leased; later ones are on disk only.
+A flow's heap is a window on the journal: every queued entry up to its `horizon` is in the heap or has been
+taken, and later ones are on disk only. `mqd/sending/window.py` explains how that is kept true.
+
+A `RouteQueue` holds the flows that are bound for one route. In each lane its `KeyQueue`s take turns, and
+within each of those, the key's flows do.
 """
 
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from heapq import heapify, heappush
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from mqd.model.ids import is_list_flow
 from mqd.model.records import HeapEntry
-from mqd.scheduler.turns import KeyQueue
+from mqd.model.states import Lane
 
 E = TypeVar("E", bound=HeapEntry)
 Position = tuple[int, int]  # ready_at, id
@@ -27,13 +35,12 @@ class Flow(Generic[E]):
         "key_queue",
         "needs_refill",
         "newest",
-        "passed_over",
         "refill",
         "version",
         "wake_at",
     )
 
-    def __init__(self, flow_id: int, key_queue: KeyQueue, refill: int) -> None:
+    def __init__(self, flow_id: int, key_queue: "KeyQueue", refill: int) -> None:
         self.id = flow_id
         self.key_queue = key_queue
         self.refill = refill  # entries to read when half as many are left; it holds up to four times as many
@@ -41,7 +48,6 @@ class Flow(Generic[E]):
         self.horizon: Position | None = None  # None: nothing is on disk only
         self.version = 0  # moves with the horizon, to void a refill that was read before
         self.newest: E | None = None  # the last new mail that fell beyond the horizon
-        self.passed_over = False  # it has entries that only a reload will bring back
         self.awake = False
         self.wake_at: int | None = None
         self.needs_refill = False
@@ -63,6 +69,15 @@ class Flow(Generic[E]):
         self.horizon = horizon
         self.newest = None
 
+    def remove(self, is_chosen: Callable[[int], bool]) -> None:
+        self.heap = [entry for entry in self.heap if not is_chosen(entry.id)]
+        heapify(self.heap)
+        if self.newest and is_chosen(self.newest.id):
+            self.newest = None
+
+    def next_refill(self) -> "Refill[E]":
+        return Refill(self, self.version, self.horizon or START, self.refill)
+
     def shrink(self, size: int) -> None:
         """Leave all but the earliest `size` entries to the journal."""
         if size and len(self.heap) <= size:
@@ -71,3 +86,49 @@ class Flow(Generic[E]):
         self.horizon = (self.heap[-1].ready_at, self.heap[-1].id) if size else START
         self.version += 1
         self.newest = None
+
+
+@dataclass(slots=True)
+class Refill(Generic[E]):
+    """A read of the `count` entries of a flow that follow `after`."""
+
+    flow: Flow[E]
+    version: int
+    after: Position
+    count: int
+
+
+class RouteQueue:
+    __slots__ = ("_key_queues", "turns")
+
+    def __init__(self) -> None:
+        self.turns: tuple[deque[KeyQueue], ...] = tuple(deque() for _ in Lane)  # those that are awake
+        self._key_queues: dict[tuple[int, int], KeyQueue] = {}
+
+    def key_queue(self, key: int, lane: int) -> "KeyQueue":
+        if (key, lane) not in self._key_queues:
+            self._key_queues[key, lane] = KeyQueue(self, key, lane)
+        return self._key_queues[key, lane]
+
+
+class KeyQueue:
+    __slots__ = ("awake", "flows", "key", "lists_to_refill", "queue", "turns")
+
+    def __init__(self, queue: RouteQueue, key: int, lane: int) -> None:
+        self.queue = queue
+        self.key = key
+        self.turns = queue.turns[lane]
+        self.awake = False
+        self.flows: deque[Flow[Any]] = deque()  # those that are awake
+        self.lists_to_refill: deque[Flow[Any]] = deque()
+
+    def wake(self, flow: Flow[Any]) -> None:
+        flow.awake = True
+        self.flows.append(flow)
+        if not self.awake:
+            self.awake = True
+            self.turns.append(self)
+
+    @property
+    def list_entries(self) -> int:
+        return sum(len(flow.heap) for flow in self.flows if is_list_flow(flow.id))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from mqd.config.settings import Retry
-from mqd.model.ids import POSITION_BITS
 from mqd.model.records import Delivery
 from mqd.model.states import Blame, Outcome
 from mqd.model.times import SECOND
@@ -89,7 +88,7 @@ class RelayHealth:
             self._refused.add(delivery.id)
         if len(self._refused_messages) >= _REMEMBERED:
             del self._refused_messages[next(iter(self._refused_messages))]
-        self._refused_messages[delivery.id >> POSITION_BITS] = now
+        self._refused_messages[delivery.message_id] = now
         if self.pause:
             # Mail that was already on its way is no probe, and must not lengthen the wait.
             if leased_at > self.pause.since:
@@ -116,13 +115,13 @@ class RelayHealth:
 
     def probe_order(self, delivery: Delivery) -> tuple[int, int, int, int]:
         """Probe with the lowest: mail that was never refused, or longest ago."""
-        refused_at = self._refused_messages.get(delivery.id >> POSITION_BITS, 0)
+        refused_at = self._refused_messages.get(delivery.message_id, 0)
         # If only some mail is refused, the newest, or a list's far end, is the least like it.
         selective = self.pause and TRAITS[self.pause.outcome.blame].doubtful
         return (
             refused_at,
             delivery.ready_at if delivery.held_since else 0,
-            delivery.flow & 1,
+            delivery.lane,
             -delivery.id if selective else delivery.id,
         )
 

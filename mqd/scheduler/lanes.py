@@ -1,23 +1,27 @@
-"""Which entry goes next: the lanes in the order asked for, and within a lane, each ready flow in turn."""
+"""Owns the heaps of all flows, and says which entry goes next. It does no I/O, and time is an argument.
+
+The caller names the lanes in the order that it prefers. Within a lane the keys take turns, and within a key
+its flows do, so no key or list can starve another. A flow whose first entry is not ready sleeps until it is.
+
+A heap holds only the first entries of its flow. `refills` says which flows must be read from the journal,
+and `refilled` takes the result. An entry that `take` has removed is the caller's until it is offered again.
+"""
 
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from typing import Generic
 
-from mqd.model.ids import POSITION_BITS, Flows, main_flow
-from mqd.model.records import Delivery
-from mqd.scheduler.flow import REFILL, E, Flow, Position
-from mqd.scheduler.turns import KeyQueue, RouteQueue
+from mqd.model.ids import is_list_flow, lane_of, list_of, main_flow
+from mqd.scheduler.flow import REFILL, E, Flow, KeyQueue, Position, Refill, RouteQueue
 
-# Entries held for all the lists of one share. Past it, lists queue for a window.
+# Entries held for all the lists of one key in one lane. Past it, lists queue for a window.
 LIST_BUDGET = 8 * REFILL
 
 
 class Scheduler(Generic[E]):
     def __init__(self, unsorted: RouteQueue) -> None:
-        self.leased: dict[int, E] = {}
-        self.unsorted = unsorted  # where a flow stands until it is given a line
+        self.unsorted = unsorted  # where a flow stands until its route is known
         self.needs_refill = 0  # flows waiting for `refills` to name them
         self._flows: dict[int, Flow[E]] = {}
         self._route_flows: dict[int, set[int]] = {}  # by main flow
@@ -37,10 +41,9 @@ class Scheduler(Generic[E]):
         return True
 
     def reload(self, flow_id: int, key: int) -> None:
-        """Read a flow and its sidings afresh: the journal holds entries, or changes, that were not offered."""
+        """Read a flow and its route flows afresh, as the journal has changes that were not offered."""
         for each in (flow_id, *self._route_flows.get(flow_id, ())):
             flow = self._flows.get(each) or self._add_flow(each, key)
-            flow.passed_over = False
             flow.shrink(0)
             self._check_refill(flow)
 
@@ -58,7 +61,7 @@ class Scheduler(Generic[E]):
         return None
 
     def take(self, entry: E, now: int) -> None:
-        """Lease an entry that `peek` or `candidates` just gave."""
+        """Remove an entry that `peek`, `candidates` or `find` just gave, and end its flow's turn."""
         flow = self._flows[entry.flow]
         heap = flow.heap
         if heap and heap[0] is entry:
@@ -68,7 +71,6 @@ class Scheduler(Generic[E]):
         else:
             heap.remove(entry)
             heapify(heap)
-        self.leased[entry.id] = entry
         flow.key_queue.flows.rotate(-1)
         flow.key_queue.turns.rotate(-1)
         if flow.hold:
@@ -76,26 +78,22 @@ class Scheduler(Generic[E]):
         if flow.horizon is not None:
             self._check_refill(flow)
 
-    def take_company(
-        self: "Scheduler[Delivery]", entry: Delivery, most: int, same_domain: bool
-    ) -> list[Delivery]:
-        """Lease the entries that can share a transaction with one just taken: its message's next in line."""
-        flow = self._flows[entry.flow]
-        company: list[Delivery] = []
-        while len(company) < most and flow.heap and _go_together(entry, flow.heap[0], same_domain):
-            company.append(other := heappop(flow.heap))
-            self.leased[other.id] = other
+    def take_following(self, first: E, most: int, is_wanted: Callable[[E], bool]) -> list[E]:
+        """After `take`, also take up to `most` of the next entries of that flow, while they are wanted."""
+        flow = self._flows[first.flow]
+        taken: list[E] = []
+        while len(taken) < most and flow.heap and is_wanted(flow.heap[0]):
+            taken.append(heappop(flow.heap))
         self._check_refill(flow)
-        return company
+        return taken
 
-    def take_out(self, entries: Sequence[E]) -> None:
-        """Lease entries that were read from the journal, wherever they stand."""
-        self.leased.update((entry.id, entry) for entry in entries)
-        for flow_id in {entry.flow for entry in entries} & self._flows.keys():
-            flow = self._flows[flow_id]
-            flow.heap = [entry for entry in flow.heap if entry.id not in self.leased]
-            heapify(flow.heap)
-            self._check_refill(flow)
+    def remove(self, flow_ids: Iterable[int], is_chosen: Callable[[int], bool]) -> None:
+        """Remove the entries with the chosen ids from these flows and their route flows."""
+        for flow_id in flow_ids:
+            for each in (flow_id, *self._route_flows.get(flow_id, ())):
+                if flow := self._flows.get(each):
+                    flow.remove(is_chosen)
+                    self._check_refill(flow)
 
     def open(self, flow_id: int, refill: int) -> Flow[E]:
         """A flow that is asked for by name, and takes no turns. It lasts until `close`."""
@@ -107,19 +105,10 @@ class Scheduler(Generic[E]):
         flow.horizon = None
         self._drop_flow(flow.id)
 
-    def pass_over(self, entry: E, now: int) -> None:
-        """Forget an entry that `peek` just gave, until its flow is reloaded."""
-        self.take(entry, now)
-        del self.leased[entry.id]
-        self._flows[entry.flow].passed_over = True
-
-    def passed_over(self) -> Flows:
-        return {flow.id: flow.key_queue.key for flow in self._flows.values() if flow.passed_over}
-
     def candidates(self, now: int, queues: Collection[RouteQueue], lanes: Collection[int]) -> Iterator[E]:
         """Every entry in memory that could go now."""
         for flow in self._flows.values():
-            if flow.held_until <= now and flow.key_queue.queue in queues and flow.id & 1 in lanes:
+            if flow.held_until <= now and flow.key_queue.queue in queues and lane_of(flow.id) in lanes:
                 yield from (entry for entry in flow.heap if entry.ready_at <= now)
                 if flow.newest:
                     yield flow.newest
@@ -139,18 +128,18 @@ class Scheduler(Generic[E]):
 
     def lists(self) -> set[int]:
         """The messages whose own flows have entries."""
-        return {main_flow(flow) >> 1 for flow in self._flows if flow > 0}
+        return {list_of(flow) for flow in self._flows if is_list_flow(flow)}
 
     def shared_flows(self) -> list[int]:
         """The flows of small messages and of retries."""
-        return [flow for flow in self._flows if flow < 0]
+        return [flow for flow in self._flows if not is_list_flow(flow)]
 
     def oldest_ready(self, now: int) -> dict[tuple[RouteQueue, int], int]:
-        """For each line and lane with an entry that could go now, since when the first has been ready."""
+        """For each route and lane with an entry that could go now, since when the first has been ready."""
         found: dict[tuple[RouteQueue, int], int] = {}
         for flow in self._flows.values():
             if flow.heap and not flow.hold and (ready_at := flow.heap[0].ready_at) <= now:
-                place = flow.key_queue.queue, flow.id & 1
+                place = flow.key_queue.queue, lane_of(flow.id)
                 found[place] = min(ready_at, found.get(place, now))
         return found
 
@@ -158,15 +147,15 @@ class Scheduler(Generic[E]):
         return self._flows[entry.flow].key_queue.queue
 
     def assign(self, flow_id: int, queue: RouteQueue) -> None:
-        """Move a flow to the line that all its entries belong in."""
+        """Move a flow to the route queue that all its entries belong in."""
         flow = self._flows[flow_id]
-        old, new = flow.key_queue, queue.key_queue(flow.key_queue.key, flow_id & 1)
+        old, new = flow.key_queue, queue.key_queue(flow.key_queue.key, lane_of(flow_id))
         flow.key_queue = new
         if flow.needs_refill and flow in old.lists_to_refill:
             old.lists_to_refill.remove(flow)
             new.lists_to_refill.append(flow)
             self._keys_to_refill[new] = None
-        if flow_id > 0 and flow.heap and new.list_entries >= LIST_BUDGET:
+        if is_list_flow(flow_id) and flow.heap and new.list_entries >= LIST_BUDGET:
             flow.shrink(0)
             self._check_refill(flow)
         if flow.awake:
@@ -179,7 +168,8 @@ class Scheduler(Generic[E]):
         for flow_id in list(self._flows):
             self.assign(flow_id, unsorted)
 
-    def rest(self, flow_id: int, until: int) -> None:
+    def delay(self, flow_id: int, until: int) -> None:
+        """Let a flow give no entry before `until`."""
         if flow := self._flows.get(flow_id):
             flow.held_until = max(flow.held_until, until)
 
@@ -194,29 +184,32 @@ class Scheduler(Generic[E]):
                 flow.hold = flow.held_until = 0
                 self._wake(flow)
 
-    def refills(self) -> Iterator[tuple[Flow[E], int]]:
-        """The flows to read from the journal now, and how many entries of each."""
+    def refills(self) -> Iterator[Refill[E]]:
+        """The reads of the journal to make now. The result of each must be passed to `refilled`."""
         while self._shared_to_refill:
             self.needs_refill -= 1
-            flow = self._shared_to_refill.pop()
-            yield flow, flow.refill
+            yield self._shared_to_refill.pop().next_refill()
         for key_queue in list(self._keys_to_refill):
             # One at a time: the entries on their way are not in any heap yet.
             if key_queue.lists_to_refill and key_queue.list_entries < LIST_BUDGET:
                 self.needs_refill -= 1
-                yield key_queue.lists_to_refill.popleft(), REFILL
+                yield key_queue.lists_to_refill.popleft().next_refill()
             if not key_queue.lists_to_refill:
                 del self._keys_to_refill[key_queue]
 
-    def refilled(self, flow: Flow[E], version: int, entries: list[E], horizon: Position | None) -> None:
+    def refilled(
+        self, refill: Refill[E], entries: list[E], horizon: Position | None, taken: Container[int]
+    ) -> None:
+        """The journal cannot tell which entries are `taken`, so they are left out here."""
+        flow = refill.flow
         flow.needs_refill = False
-        if version == flow.version:
-            flow.extend([entry for entry in entries if entry.id not in self.leased], horizon)
+        if refill.version == flow.version:
+            flow.extend([entry for entry in entries if entry.id not in taken], horizon)
             self._wake(flow)
         self._check_refill(flow)
 
     def _add_flow(self, flow_id: int, key: int) -> Flow[E]:
-        flow = self._flows[flow_id] = Flow(flow_id, self.unsorted.key_queue(key, flow_id & 1), REFILL)
+        flow = self._flows[flow_id] = Flow(flow_id, self.unsorted.key_queue(key, lane_of(flow_id)), REFILL)
         if (main := main_flow(flow_id)) != flow_id:
             self._route_flows.setdefault(main, set()).add(flow_id)
         return flow
@@ -246,7 +239,7 @@ class Scheduler(Generic[E]):
                     if flow.wake_at is None or moment < flow.wake_at:
                         flow.wake_at = moment
                         heappush(self._sleepers, (moment, flow.id))
-                elif flow.id > 0 and flow.horizon is None and not flow.passed_over:
+                elif is_list_flow(flow.id) and flow.horizon is None:
                     self._drop_flow(flow.id)
                 flow.awake = False
                 flows.popleft()
@@ -258,21 +251,8 @@ class Scheduler(Generic[E]):
             return
         flow.needs_refill = True
         self.needs_refill += 1
-        if flow.id > 0:
+        if is_list_flow(flow.id):
             flow.key_queue.lists_to_refill.append(flow)
             self._keys_to_refill[flow.key_queue] = None
         else:
             self._shared_to_refill.append(flow)
-
-
-def _go_together(entry: Delivery, other: Delivery, same_domain: bool) -> bool:
-    """Whether two recipients can share a transaction."""
-    # A mail that was refused for no clear cause goes alone, to show whose refusal that was.
-    return (
-        other.id >> POSITION_BITS == entry.id >> POSITION_BITS
-        and other.ready_at <= entry.ready_at
-        and entry.held_since is None
-        and other.held_since is None
-        and other.address.isascii() == entry.address.isascii()
-        and (not same_domain or other.address.rpartition("@")[2] == entry.address.rpartition("@")[2])
-    )

@@ -37,16 +37,22 @@ class Streak:
     refused: set[int] = field(default_factory=set)
 
 
-class Judge:
+class RetryRules:
     def __init__(self, policy: Retry) -> None:
         self.policy = policy
         self.streaks: dict[int, Streak] = {}
+
+    def configure(self, policy: Retry) -> None:
+        self.policy = policy
+
+    def forget_streak(self, message: int) -> None:
+        self.streaks.pop(message, None)
 
     @property
     def shortest_hold(self) -> int:
         return min(self.policy.probe, 5 * SECOND)
 
-    def rule(
+    def apply(
         self, delivery: Delivery, message: Message, ruling: Ruling, relay: RelayHealth, now: int
     ) -> Verdict:
         """Update `delivery` for its next attempt."""

@@ -1,4 +1,8 @@
-"""Which relays a mail may take, and whose turn it is among them."""
+"""Works out which relays a mail may take, and whose turn it is among them.
+
+A *route* is one answer to that question: the relays to try first, and their backups. Mail with the same
+answer waits in the same route queue, so mail for a relay that is down never blocks mail for another.
+"""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -8,7 +12,7 @@ from typing import NamedTuple
 from mqd.model.ids import ROUTE_NUMBERS
 from mqd.model.states import Lane
 from mqd.model.times import SECOND
-from mqd.scheduler.turns import RouteQueue
+from mqd.scheduler.flow import RouteQueue
 
 # A relay that leaves its turn unused for this long is passed over until it takes mail again.
 PATIENCE = SECOND
@@ -53,27 +57,30 @@ class Route:
         served[name] += count / self.weights[name]
         self._awaited.pop(name, None)
 
-    def rest(self) -> None:
+    def clear_waits(self) -> None:
         """No mail is waiting, so nobody is late."""
         self._awaited.clear()
 
 
 class Router:
     def __init__(self, relays: Sequence[Rule], default_sender: str) -> None:
+        self.configure(relays, default_sender)
+
+    def configure(self, relays: Sequence[Rule], default_sender: str) -> None:
+        """Start afresh, with no routes. The scheduler must then regroup its flows under `unsorted`."""
         self.by_sender = any(relay.from_domains for relay in relays)
         self.by_recipient = any(relay.to_domains for relay in relays)
         self.sorts = any(map(_specificity, relays))
         self.routes: list[Route] = []
         self._relays = relays
-        # Sidings are named after the rules, so that under other rules their deliveries are sorted again.
+        # A route's number depends on the rules, so that under other rules its stored flows are sorted again.
         rules = [(each.name, each.from_domains, each.to_domains, each.lane, each.backup) for each in relays]
         self._rules = repr((rules, default_sender))
         self._find = lru_cache(4096)(self._work_out)
         self.unsorted = RouteQueue() if self.sorts else self._work_out(0, "", "").queue
         self.unsorted_only = [self.unsorted]
         self.weighs = len(relays) > 1 and any(relay.weight for relay in relays)
-        # A guest is a worker's relay that the daemon has no section for. Among rules, it may be a typing
-        # error.
+        # A guest is a worker's relay that the daemon has no section for. Among rules it is likely a mistake.
         self.takes_guests = not self.sorts and all(each.local for each in relays)
         # Whether any relay may take any mail at any time.
         self.is_plain = self.takes_guests and not (self.weighs or any(each.backup for each in relays))

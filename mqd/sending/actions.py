@@ -1,144 +1,134 @@
-"""Pause, resume, cancel and retry, over one filter.
+"""The operator's verbs over a filter: pause, resume, cancel and retry. Each can also only count.
 
-A list that is chosen whole is halted as a message, at once. Any other recipient is changed as a row.
+A list that the filter chooses whole is flagged as a message, which is one write however long it is. All other
+recipients are found by searching, and are changed a thousand at a time.
 """
 
-from collections.abc import AsyncIterator, Callable
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator
+from enum import StrEnum
 
 from msgspec.structs import replace
 
 from mqd.clock import Clock
-from mqd.daemon.housekeeper import Housekeeper
 from mqd.model.errors import Invalid
-from mqd.model.ids import POSITION_BITS
 from mqd.model.records import Message
 from mqd.model.states import State, StopFlag
-from mqd.model.times import SECOND
-from mqd.sending.feed import Feed
-from mqd.sending.stops import Stops
+from mqd.sending.activity import Activity
+from mqd.sending.expiry import Expiry
+from mqd.sending.leases import Leases
+from mqd.sending.stops import NO_FLAGS, Done, Stops
 from mqd.sending.window import Window
-from mqd.services.periodic import PeriodicTask
-from mqd.storage import reads, rowwise, search
+from mqd.storage import reads, search, stops
 from mqd.storage.journal import Journal
-from mqd.storage.search import Filter
+from mqd.storage.search import Filter, WholeMessage
 
 STEP = 1000
 
-_LOOK_AGAIN = SECOND // 10
 
-Verb = Callable[..., rowwise.Changed]
+class Verb(StrEnum):
+    PAUSE = "pause"
+    RESUME = "resume"
+    CANCEL = "cancel"
+    RETRY = "retry"
 
 
-class Done(NamedTuple):
-    changed: int
-    sending: int = 0  # were on the wire, and may arrive
+_FLAG_SET_BY = {Verb.PAUSE: StopFlag.PAUSED, Verb.RESUME: NO_FLAGS, Verb.CANCEL: StopFlag.CANCELLED}
+_FLAGS_CHANGED_BY = {Verb.PAUSE: NO_FLAGS, Verb.RESUME: StopFlag.PAUSED, Verb.CANCEL: None}  # None: any
 
 
 class Actions:
     def __init__(
         self,
         journal: Journal,
+        stops: Stops,
         window: Window,
-        feed: Feed,
-        halts: Stops,
-        housekeeper: Housekeeper,
+        leases: Leases,
+        expiry: Expiry,
+        activity: Activity,
         clock: Clock,
     ) -> None:
         self._journal = journal
+        self._stops = stops
         self._window = window
-        self._feed = feed
-        self._halts = halts
-        self._housekeeper = housekeeper
+        self._leases = leases
+        self._expiry = expiry
+        self._activity = activity
         self._clock = clock
-        self._doomed: set[int] = set()  # cancelled while on the wire
-        self._finishing = PeriodicTask(clock, self._finish_cancelling)
 
-    async def apply(self, verb: str, chosen: Filter, message: Message | None, dry_run: bool = False) -> Done:
+    async def apply(self, verb: Verb, chosen: Filter, message: Message | None, dry_run: bool = False) -> Done:
         """`message` is given if the filter names it and nothing else."""
-        if verb == "retry":
+        if verb is Verb.RETRY:
             return await self._retry(chosen, dry_run)
         if chosen.state not in (None, State.QUEUED):
             raise Invalid("only queued mail can be paused, resumed or cancelled", "state")
-        chosen, changed = replace(chosen, state=State.QUEUED), 0
-        whole: list[tuple[Message, int, StopFlag]] = []
+        chosen = replace(chosen, state=State.QUEUED)
+        whole = await self._whole_messages(verb, chosen, message)
+        done = await self._flag_messages(verb, whole, dry_run)
+        if message and verb is not Verb.RESUME:
+            return done
+
+        # Recipients that were paused on their own are resumed with their message, but are counted once.
+        counted = [each.message.id for each in whole if verb is not Verb.RESUME or _changes(verb, each)]
+        chosen.stop_flags = _FLAGS_CHANGED_BY[verb]
+        others = await self._flag_deliveries(verb, replace(chosen, but_messages=counted or None), dry_run)
+        if verb is Verb.RESUME and counted:
+            await self._flag_deliveries(verb, chosen, dry_run)
+        return Done(done.changed + others.changed, done.sending + others.sending)
+
+    async def _whole_messages(
+        self, verb: Verb, chosen: Filter, message: Message | None
+    ) -> list[WholeMessage]:
         if message and (summary := await self._journal.read(reads.summary, message.id)):
-            whole = [(message, summary.counts[State.QUEUED], summary.halts)]
-        elif chosen.takes_whole_messages:
-            found = await self._journal.search(search.whole_messages, chosen, verb == "resume")
-            whole = [each for each in found if StopFlag.CANCELLED not in each[2]]
-        for each, queued, halts in whole:
-            changed += queued if verb == "cancel" or (StopFlag.PAUSED in halts) == (verb == "resume") else 0
-            if not dry_run:
-                await getattr(self._halts, verb)(each)
-        ids = {each.id for each, _, _ in whole}
-        on_wire = (
-            0
-            if dry_run or verb == "resume"
-            else sum(delivery >> POSITION_BITS in ids for delivery in self._window.scheduler.leased)
-        )
-        rows = Done(0)
-        if verb == "resume" or not message:
-            counted = [each.id for each, _, halts in whole if verb != "resume" or StopFlag.PAUSED in halts]
-            chosen = replace(chosen, paused={"pause": False, "resume": True}.get(verb))
-            rows = await self._each(
-                replace(chosen, but_messages=counted or None), None if dry_run else getattr(rowwise, verb)
-            )
-            if verb == "resume" and counted and not dry_run:
-                await self._each(chosen, rowwise.resume)
-        return Done(max(0, changed - on_wire) + rows.changed, on_wire + rows.sending)
+            return [WholeMessage(message, summary.counts[State.QUEUED], summary.stop_flags)]
+        if not chosen.takes_whole_messages:
+            return []
+        found = await self._journal.search(search.whole_messages, chosen, verb is Verb.RESUME)
+        return [each for each in found if StopFlag.CANCELLED not in each.stop_flags]
+
+    async def _flag_messages(self, verb: Verb, whole: list[WholeMessage], dry_run: bool) -> Done:
+        changed, on_wire = sum(each.queued for each in whole if _changes(verb, each)), 0
+        for each in () if dry_run else whole:
+            await self._stops.flag_message(each.message, _FLAG_SET_BY[verb])
+            on_wire += 0 if verb is Verb.RESUME else self._leases.count_in(each.message.id)
+        return Done(max(0, changed - on_wire), on_wire)
+
+    async def _flag_deliveries(self, verb: Verb, chosen: Filter, dry_run: bool) -> Done:
+        changed = on_wire = 0
+        async for delivery_ids in self._pages(chosen):
+            if dry_run:
+                changed += len(delivery_ids)
+            else:
+                done = await self._stops.flag_deliveries(delivery_ids, _FLAG_SET_BY[verb])
+                changed, on_wire = changed + done.changed, on_wire + done.sending
+        return Done(changed, on_wire)
 
     async def _retry(self, chosen: Filter, dry_run: bool) -> Done:
-        if (chosen := replace(chosen, state=chosen.state or State.FAILED)).state not in (
-            State.FAILED,
-            State.EXPIRED,
-            State.SUPPRESSED,
-        ):
+        wall, now, changed = self._clock.wall(), self._clock.now(), 0
+        chosen = replace(chosen, state=chosen.state or State.FAILED, sendable_at=wall)
+        if chosen.state not in (State.FAILED, State.EXPIRED, State.SUPPRESSED):
             raise Invalid("state must be failed, expired or suppressed", "state")
-        chosen.sendable_at = self._clock.wall()
-        done = await self._each(
-            chosen, None if dry_run else rowwise.retry, self._clock.wall(), self._clock.now()
-        )
-        self._housekeeper.expect_expiry(0)
-        return done
+        async for delivery_ids in self._pages(chosen):
+            count = len(delivery_ids)
+            if not dry_run:
+                count, _ = await self._journal.writer.call(
+                    stops.requeue,
+                    delivery_ids,
+                    wall,
+                    now,
+                    True,
+                    then=lambda done: self._window.reload(done[1]),
+                )
+                self._activity.changed(delivery_ids)
+            changed += count
+        self._expiry.expect(0)  # a finished message had no deadline to watch
+        return Done(changed)
 
     async def _pages(self, chosen: Filter) -> AsyncIterator[list[int]]:
         after = None
-        while ids := await self._journal.search(search.ids, chosen, after, STEP):
-            yield ids
-            after = ids[-1]
+        while delivery_ids := await self._journal.search(search.ids, chosen, after, STEP):
+            yield delivery_ids
+            after = delivery_ids[-1]
 
-    async def _each(self, chosen: Filter, verb: Verb | None, *more: Any) -> Done:
-        changed = sending = 0
-        async for ids in self._pages(chosen):
-            done = await self._apply(verb, ids, more) if verb else Done(len(ids))
-            changed, sending = changed + done.changed, sending + done.sending
-        return Done(changed, sending)
 
-    async def _apply(self, verb: Verb, ids: list[int], more: tuple[Any, ...] = ()) -> Done:
-        """One that is on the wire is parked in the journal, so that it gets no further attempt."""
-        window, writer = self._window, self._journal.writer
-        stopping = {rowwise.pause: rowwise.pause, rowwise.cancel: rowwise.doom}.get(verb)
-        on_wire = [each for each in ids if each in window.scheduler.leased] if stopping else []
-        window.withdrawn.update(on_wire)
-        with window.passing_over(ids):
-            if stopping and on_wire:
-                await writer.call(stopping, on_wire)
-            done = await writer.call(verb, list(set(ids).difference(on_wire)), *more)
-            window.changed(done.flows)
-        if verb is rowwise.cancel and on_wire:
-            self._doomed.update(on_wire)
-            self._finishing.due_in(_LOOK_AGAIN)
-        self._feed.note(ids)
-        self._housekeeper.index_soon()
-        return Done(done.recipients, len(on_wire))
-
-    async def run(self) -> None:
-        self._doomed.update(await self._journal.search(rowwise.doomed))
-        await self._finishing.run()
-
-    async def _finish_cancelling(self) -> int | None:
-        if back := list(self._doomed - self._window.scheduler.leased.keys()):
-            await self._apply(rowwise.cancel, back)
-            self._doomed.difference_update(back)
-        return _LOOK_AGAIN if self._doomed else None
+def _changes(verb: Verb, whole: WholeMessage) -> bool:
+    return verb is Verb.CANCEL or (StopFlag.PAUSED in whole.stop_flags) == (verb is Verb.RESUME)

@@ -1,293 +1,248 @@
-"""Chooses the next delivery for a route, and makes a lease of it with its copy of the mail."""
+"""Chooses the next delivery for a relay, and makes a lease of it with its copy of the mail.
 
-import re
-from collections.abc import Iterator, Sequence
+New mail enters the scheduler here, after its commit. With routing rules, a flow starts *unsorted*, and is
+sorted as it is read: a delivery that would block those behind it moves to a flow for its route alone.
 
-from mqd.clock import Alarm, Clock
-from mqd.feedback.suppression import Suppression
+A delivery that turns out to be overdue or suppressed, or whose copy cannot be made, ends here and never
+reaches a relay. Whenever no lease is given, the window's listeners are told when to ask again.
+"""
+
+from collections.abc import Callable, Sequence
+
+from mqd.clock import Clock
 from mqd.mail.compose import ComposedMail
 from mqd.mail.templates import TemplateError
-from mqd.model.ids import POSITION_BITS, route_flow
-from mqd.model.records import Abilities, Content, Delivery, Lease, Message, Recipient, address_of
+from mqd.model.ids import is_list_flow, route_flow
+from mqd.model.records import Abilities, Delivery, Lease, Message, address_of
 from mqd.model.states import State
 from mqd.model.times import SECOND
+from mqd.scheduler.flow import RouteQueue
 from mqd.scheduler.lanes import Scheduler
-from mqd.scheduler.retests import Suspect
-from mqd.scheduler.retry import Judge
-from mqd.scheduler.routes import Route, Router
-from mqd.scheduler.turns import RouteQueue
-from mqd.sending.feed import Feed
-from mqd.sending.loader import Loader
+from mqd.scheduler.routes import Router
+from mqd.sending.activity import Activity
+from mqd.sending.composer import Composer
+from mqd.sending.leases import Leases
 from mqd.sending.mail_cache import MailCache
 from mqd.sending.recorder import Recorder
-from mqd.sending.signer import Signer
 from mqd.sending.window import Window
 from mqd.services.incidents import Incidents
-from mqd.services.rates import Rate
 from mqd.shortage import is_shortage
-from mqd.storage import writes
 from mqd.storage.database import is_damage
-from mqd.storage.journal import Journal
+from mqd.storage.messages import NewMessage
 from mqd.storage.upkeep import EXPIRY_REPLY
-from mqd.storage.writes import NewMessage
 
-_FAILED = "mqd could not compose this mail; its log says why"
+# Takes an address, a lane and a list's name. Gives why such mail must not be sent, or None if it may be.
+WhySuppressed = Callable[[str, int, str | None], str | None]
 
-_is_echoable = re.compile(r"[!-~]{1,80}").fullmatch
+_READ_AHEAD = 100  # deliveries whose mail is loaded together
+_CANNOT_COMPOSE = "mqd could not compose this mail; its log says why"
 
 
 class Dispatcher:
     def __init__(
         self,
-        journal: Journal,
-        clock: Clock,
-        judge: Judge,
-        mail_cache: MailCache,
-        signer: Signer,
+        *,
+        scheduler: Scheduler[Delivery],
         router: Router,
-        suppression: Suppression,
+        window: Window,
+        leases: Leases,
+        mail_cache: MailCache,
+        composer: Composer,
+        recorder: Recorder,
+        activity: Activity,
+        why_suppressed: WhySuppressed,
         incidents: Incidents,
+        clock: Clock,
     ) -> None:
-        self.router = router
-        self.suppression = suppression
-        self.incidents = incidents
-        self.judge = judge
-        self.mail_cache = mail_cache
-        self.signer = signer
-        self.return_path: str | None = None
-        self.echoed_header: str | None = None  # that a provider needs the Message-ID in
         self.last_leased_at = 0
-        self.newest_message = 0
-        self.rates = {name: Rate() for name in ("accepted", "sent", "deferred", "failed")}
-        self.scheduler = Scheduler[Delivery](router.unsorted)
-        self.feed = Feed()
-        self.window = Window(self.scheduler, journal.writer, self.feed, incidents)
-        self.recorder = Recorder(journal.writer, self.window, judge, self.feed, self.rates, clock)
-        self.loader = Loader(journal, mail_cache, self.window, incidents, clock)
-        self._writer = journal.writer
+        self._scheduler = scheduler
+        self._router = router
+        self._window = window
+        self._leases = leases
+        self._mail_cache = mail_cache
+        self._composer = composer
+        self._recorder = recorder
+        self._activity = activity
+        self._why_suppressed = why_suppressed
+        self._incidents = incidents
         self._clock = clock
-        self._alarm = Alarm(clock, self.window.notify)
 
-    async def load_mail(self) -> None:
-        try:
-            await self.loader.run()
-        finally:
-            self._alarm.cancel()
-
-    def accepted(self, new: NewMessage) -> None:
-        message = new.message
-        self.newest_message = message.id
-        self.rates["accepted"].add(new.ready_at, message.accepted)
-        flow = new.flow
-        if new.recipients:
-            self.feed.recent.extend(range(first := message.id << POSITION_BITS, first + message.accepted))
-            self.feed.events += message.accepted
-            self.window.on_new_rows()
-        if message.send_at:
-            return
-        if new.recipients is None:
-            self.scheduler.reload(flow, message.key)
-            return
-        in_window = False
-        for delivery_id, recipient in enumerate(new.recipients, message.id << POSITION_BITS):
-            delivery = Delivery.of(recipient, new.ready_at, delivery_id, flow)
-            in_window |= self.scheduler.offer(delivery, message.key, new=True)
-        if in_window:
-            self.loader.compose_early(message, new.content)
-
-    def reroute(self, router: Router) -> None:
-        self.router = router
-        self.scheduler.regroup(router.unsorted)
-        self.window.notify_soon()
-
-    def first_flow(self, message: Message, content: Content, recipients: list[Recipient] | None) -> int:
-        """Mail that is known to take one route starts in its siding, and is spared the sorting."""
-        router = self.router
-        if recipients and (router.by_sender or router.by_recipient):
-            sender = content.sender or self.mail_cache.default_sender[0]
-            routes = {router.route(message.lane, sender, address_of(each)) for each in recipients}
+    def first_flow(self, new: NewMessage) -> int:
+        """Mail that is known to take one route starts in that route's flow, and is spared the sorting."""
+        router, message = self._router, new.message
+        if new.recipients and (router.by_sender or router.by_recipient):
+            sender = new.content.sender or self._composer.default_sender[0]
+            routes = {router.route(message.lane, sender, address_of(each)) for each in new.recipients}
             if len(routes) == 1:
                 return route_flow(message.first_flow, routes.pop().number)
         return message.first_flow
 
-    def route_of(self, lease: Lease) -> Route:
-        return self.router.route(lease.message.lane, lease.author, lease.delivery.address)
-
-    def has_mail(self, route: Route, lanes: Sequence[int] = (0, 1)) -> bool:
-        return self.scheduler.peek(self._clock.now(), (route.queue,), lanes) is not None
+    def accepted(self, new: NewMessage) -> None:
+        """Take in a message that has just been committed."""
+        message = new.message
+        self._activity.accepted(message, new.recipients is not None, new.ready_at)
+        if message.send_at:
+            return
+        if new.recipients is None:
+            self._scheduler.reload(new.flow, message.key)
+            return
+        is_in_window = False
+        for delivery in new.deliveries:
+            is_in_window |= self._scheduler.offer(delivery, message.key, new=True)
+        if is_in_window:
+            self._mail_cache.add_new(message, new.content)
 
     def next_delivery(
         self, now: int, queues: Sequence[RouteQueue], lanes: Sequence[int], turn: int = 0
     ) -> Delivery | None:
-        """Of the mail in `lines`, which take turns by `turn`, or not yet sorted and bound for one of them."""
-        if self._writer.is_behind:
+        """The next one in `queues`, which take turns by `turn`, or an unsorted one that belongs in them."""
+        if self._recorder.is_behind:
             return None
-        scheduler, router, searched = self.scheduler, self.router, queues
+        scheduler, router, searched = self._scheduler, self._router, queues
         if router.sorts:
             searched = [router.unsorted, *queues]
             turn %= len(searched)
             searched = searched[turn:] + searched[:turn]
         while delivery := scheduler.peek(now, searched, lanes):
-            if (self.window.halted or self.window.frozen) and self.window.is_stopped(delivery):
-                scheduler.pass_over(delivery, now)
-            elif not router.sorts or scheduler.queue_of(delivery) is not router.unsorted:
+            if not router.sorts or scheduler.queue_of(delivery) is not router.unsorted:
                 return delivery
-            elif mail := self.mail_cache.get(delivery.id >> POSITION_BITS):
-                if self._sort(delivery, mail, queues, now):
-                    return delivery
-            else:
+            if (mail := self._mail_cache.get(delivery.message_id)) is None:  # only it has the sender
                 self._load(delivery, now)
                 return None
-            self.window.refill()
-        self.window.is_drained = router.is_plain and len(lanes) > 1
-        self._alarm.ring_by(scheduler.next_ready_at())
+            if self._sort(delivery, mail, queues, now):
+                return delivery
+        self._window.found_nothing(for_anybody=router.is_plain and len(lanes) > 1)
         return None
 
-    def candidates(self, now: int, queues: Sequence[RouteQueue], lanes: Sequence[int]) -> Iterator[Delivery]:
-        deliveries = self.scheduler.candidates(now, queues, lanes)
-        return (delivery for delivery in deliveries if not self.window.is_stopped(delivery))
-
-    def find(self, suspect: Suspect, queues: Sequence[RouteQueue], lanes: Sequence[int]) -> Delivery | None:
-        """A held delivery, ahead of its time, if it is in memory and may take one of `lines`."""
-        delivery = self.scheduler.find(suspect.flow, suspect.delivery_id)
-        if delivery is None or delivery.flow & 1 not in lanes or self.window.is_stopped(delivery):
-            return None
-        return (
-            delivery
-            if self.router.route(delivery.flow & 1, suspect.sender, delivery.address).queue in queues
-            else None
-        )
-
     def lease(self, delivery: Delivery, now: int, abilities: Abilities, most: int) -> Lease | None:
-        """For up to `most` recipients. After None, listeners are told when to ask again."""
-        mail = self.mail_cache.get(delivery.id >> POSITION_BITS)
-        if mail is None:
+        """Lease a delivery that waits in a heap. A shared mail takes up to `most` recipients along."""
+        if (mail := self._mail_cache.get(delivery.message_id)) is None:
             self._load(delivery, now)
             return None
         taken: list[Delivery] = []
         try:
             if mail.is_slow_to_copy(delivery, abilities):
-                self.loader.copy_ahead(mail, delivery, abilities)
+                self._mail_cache.copy_ahead(mail, delivery, abilities)
                 return None
-            by_domain = self.router.by_recipient and self.scheduler.queue_of(delivery) is self.router.unsorted
-            self._take(delivery, now)
+            self._window.take(delivery, now)
             taken.append(delivery)
-            if (
-                (lease := self._copy(mail, delivery, abilities, now))
-                and mail.together
-                and not self.window.frozen
-            ):
-                taken += self.scheduler.take_company(delivery, most - 1, by_domain)
-                self.window.refill()
-                reasons = [self._why_suppressed(each, mail) for each in taken[1:]]
-                lease.others = [
-                    each
-                    for each, reason in zip(taken[1:], reasons, strict=True)
-                    if not self._suppress(each, reason)
-                ]
+            lease = self._make_lease(mail, delivery, abilities, now)
+            if lease and mail.together:
+                taken += self._take_companions(delivery, most - 1)
+                lease.others = self._without_suppressed(taken[1:], mail)
         except Exception as error:
             if not taken:
-                self._take(delivery, now)
+                self._window.take(delivery, now)
             if not isinstance(error, TemplateError):
-                self.incidents.note("compose a mail", error, about=f"message {mail.message.public_id}")
+                self._incidents.note("compose a mail", error, about=f"message {mail.message.public_id}")
             self._give_up(taken or [delivery], mail.message, error, now)
             return None
-        if lease and self.window.reclaimable:
-            for each in lease.deliveries:
-                self.window.reclaimable.pop(each.id, None)
+        if lease:
+            self._leases.handed_out(lease)
         return lease
 
-    def _take(self, delivery: Delivery, now: int) -> None:
-        self.scheduler.take(delivery, now)
-        if self.scheduler.needs_refill:
-            self.window.refill()
+    def may_send(self, lease: Lease) -> bool:
+        """The last check before a mail's data leaves, as a lease can wait long behind a slow relay."""
+        for delivery in lease.deliveries:
+            if self._leases.is_withdrawn(delivery.id):
+                return False
+            if self._why_suppressed(delivery.address, lease.message.lane, lease.list_name):
+                return False
+        return not self._is_overdue(lease.message)
 
-    def _copy(self, mail: ComposedMail, delivery: Delivery, abilities: Abilities, now: int) -> Lease | None:
-        """The lease of a delivery that has been taken, or None if the delivery has ended instead."""
+    def _make_lease(
+        self, mail: ComposedMail, delivery: Delivery, abilities: Abilities, now: int
+    ) -> Lease | None:
+        """Returns None if the delivery has ended instead."""
         message, self.last_leased_at = mail.message, now
         if message.accepted == 1:
-            self.mail_cache.discard(message.id)
+            self._mail_cache.discard(message.id)
         if self._is_overdue(message):
-            self.recorder.end(delivery, State.EXPIRED, EXPIRY_REPLY)
+            self._recorder.end(delivery, State.EXPIRED, EXPIRY_REPLY)
             return None
-        if self._suppress(delivery, self._why_suppressed(delivery, mail)):
-            self.window.notify_soon()
+        if reason := self._why_suppressed(delivery.address, message.lane, mail.list_name):
+            self._recorder.end(delivery, State.SUPPRESSED, reason)
+            self._window.notify_soon()
             return None
-        sender = mail.envelope_sender
-        if sender and self.return_path:
-            sender = self.mail_cache.tokens.return_path(self.return_path, message.token, delivery.id)
-        lease = Lease(delivery, message, sender, mail.copy(delivery, abilities), now)
-        if self.echoed_header and _is_echoable(message_id := mail.message_id(delivery)):
-            lease.pieces[0] = f"{self.echoed_header}: {message_id}\r\n".encode() + lease.pieces[0]
-        lease.author, lease.extensions, lease.list_name = mail.sender, mail.extensions, mail.list_name
+        lease = self._composer.make_lease(mail, delivery, abilities, now)
         if mail.effort:  # a heavy template gets half of the loop's time at most
-            self.scheduler.rest(delivery.flow, self._clock.now() + mail.effort)
-        if self.signer.keys and (signing := self.signer.sign(lease.author, lease.pieces)):
-            lease.preparations = (signing,)
+            self._scheduler.delay(delivery.flow, self._clock.now() + mail.effort)
         return lease
 
+    def _take_companions(self, first: Delivery, most: int) -> list[Delivery]:
+        """Lease the next recipients of the same shared mail, to go in the same transaction."""
+        router = self._router
+        by_domain = router.by_recipient and self._scheduler.queue_of(first) is router.unsorted
+        companions = self._scheduler.take_following(
+            first, most, lambda other: _go_together(first, other, by_domain)
+        )
+        for delivery in companions:
+            self._leases.begin(delivery)
+        self._window.refill()
+        return companions
+
+    def _without_suppressed(self, deliveries: list[Delivery], mail: ComposedMail) -> list[Delivery]:
+        """Those that are suppressed are ended. All are looked up first, as a look-up can fail."""
+        reasons = [
+            self._why_suppressed(each.address, mail.message.lane, mail.list_name) for each in deliveries
+        ]
+        for delivery, reason in zip(deliveries, reasons, strict=True):
+            if reason:
+                self._recorder.end(delivery, State.SUPPRESSED, reason)
+        return [delivery for delivery, reason in zip(deliveries, reasons, strict=True) if not reason]
+
     def _load(self, delivery: Delivery, now: int) -> None:
-        """For a delivery whose composed mail is not in memory."""
-        if failure := self.loader.failure(delivery.id >> POSITION_BITS, now):
-            self._take(delivery, now)
+        """For a delivery whose mail is not in the cache."""
+        if failure := self._mail_cache.failure(delivery.message_id, now):
+            self._window.take(delivery, now)
             self._give_up([delivery], failure.message, failure.error, now)
-        else:
-            self.loader.load(delivery)
+        elif not self._mail_cache.is_loading:
+            upcoming = [delivery, *self._scheduler.upcoming(delivery, _READ_AHEAD)]
+            self._mail_cache.load(list(dict.fromkeys(each.message_id for each in upcoming)))
 
     def _give_up(
         self, deliveries: list[Delivery], message: Message | None, error: Exception, now: int
     ) -> None:
-        """For deliveries whose mail cannot be made. They wait if the error may pass, and otherwise they fail."""
-        may_pass = is_shortage(error) or is_damage(error)
-        if may_pass and deliveries[0].flow > 0:
-            self.scheduler.rest(
-                deliveries[0].flow, now + SECOND
-            )  # or a long list would be postponed mail by mail
+        """Their mail cannot be made. They wait if the error may pass, and otherwise they fail."""
+        may_pass, flow = is_shortage(error) or is_damage(error), deliveries[0].flow
+        if may_pass and is_list_flow(flow):
+            self._scheduler.delay(flow, now + SECOND)  # or a long list would be postponed mail by mail
         for delivery in deliveries:
             if may_pass and message:
-                self.recorder.postpone(delivery, message)
+                self._recorder.postpone(delivery, message)
             else:
-                self.recorder.end(
-                    delivery, State.FAILED, str(error) if isinstance(error, TemplateError) else _FAILED
-                )
-        self.window.notify_soon()
-
-    def may_send(self, lease: Lease) -> bool:
-        for delivery in lease.deliveries:
-            if delivery.id in self.window.withdrawn or self.suppression.reason(
-                delivery.address, lease.message.lane, lease.list_name
-            ):
-                return False
-        return lease.message.id not in self.window.halted and not self._is_overdue(lease.message)
+                reason = str(error) if isinstance(error, TemplateError) else _CANNOT_COMPOSE
+                self._recorder.end(delivery, State.FAILED, reason)
+        self._window.notify_soon()
 
     def _sort(self, delivery: Delivery, mail: ComposedMail, wanted: Sequence[RouteQueue], now: int) -> bool:
-        """Say that an unsorted delivery is for the one who asks, or else get it out of the way of those behind."""
-        router, scheduler = self.router, self.scheduler
-        route = router.route(delivery.flow & 1, mail.sender, delivery.address)
-        number = route_flow(delivery.flow, route.number)
-        if delivery.flow == number or not (router.by_recipient or (router.by_sender and delivery.flow < 0)):
-            scheduler.assign(delivery.flow, route.queue)
-            self.window.notify_soon()
+        """Returns whether an unsorted delivery is for the caller. If not, it is moved out of the way."""
+        router = self._router
+        route = router.route(delivery.lane, mail.sender, delivery.address)
+        its_flow = route_flow(delivery.flow, route.number)
+        may_be_mixed = router.by_recipient or (router.by_sender and not is_list_flow(delivery.flow))
+        if delivery.flow == its_flow or not may_be_mixed:
+            self._scheduler.assign(delivery.flow, route.queue)
+            self._window.notify_soon()
+            self._window.refill()
         elif route.queue in wanted and not route.weights:
             return True
         else:
-            scheduler.take(delivery, now)
-            delivery.flow = number
-            self._writer.submit(writes.move_to_flows, (delivery, mail.message.key), self._moved)
+            self._window.take(delivery, now)
+            self._recorder.move(delivery, its_flow, mail.message)
         return False
-
-    def _moved(self, move: tuple[Delivery, int], _: object) -> None:
-        del self.scheduler.leased[move[0].id]
-        self.window.offer_again(*move)
-
-    def _why_suppressed(self, delivery: Delivery, mail: ComposedMail) -> str | None:
-        return self.suppression.reason(delivery.address, mail.message.lane, mail.list_name)
-
-    def _suppress(self, delivery: Delivery, reason: str | None) -> bool:
-        """Mark the delivery as suppressed, if there is a reason. Returns whether it was."""
-        if reason:
-            self.recorder.end(delivery, State.SUPPRESSED, reason)
-        return bool(reason)
 
     def _is_overdue(self, message: Message) -> bool:
         return message.expires_at is not None and message.expires_at <= self._clock.wall()
+
+
+def _go_together(first: Delivery, other: Delivery, by_domain: bool) -> bool:
+    """Whether two recipients can share a transaction. A held one goes alone, to show whose refusal it was."""
+    return (
+        other.message_id == first.message_id
+        and other.ready_at <= first.ready_at
+        and first.held_since is None
+        and other.held_since is None
+        and other.address.isascii() == first.address.isascii()
+        and (not by_domain or other.address.rpartition("@")[2] == first.address.rpartition("@")[2])
+    )

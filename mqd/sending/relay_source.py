@@ -1,20 +1,35 @@
-"""One pool's view of the queue: what it may lease, given its relay's routes, limits and answers."""
+"""Decides what one pool of connections may send next, and what each of its relay's answers means.
+
+A local pool and a remote worker each have a source for their relay. The source asks the dispatcher for mail
+only while the relay's routes, rates and health allow it. It passes each refusal to the relay's evidence
+(`mqd/scheduler/evidence.py`), which says whose fault that was, and then to the recorder.
+
+While a relay is paused, its source gives out one lease at a time, as a *probe*.
+"""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from mqd.clock import Alarm, Clock
 from mqd.model.advice import advice_for, describe
 from mqd.model.records import Abilities, Delivery, Lease
 from mqd.model.states import Blame, Lane, Outcome, State
 from mqd.model.times import iso
+from mqd.scheduler.flow import RouteQueue
 from mqd.scheduler.health import RelayHealth
 from mqd.scheduler.health_log import HealthLog
+from mqd.scheduler.lanes import Scheduler
 from mqd.scheduler.limits import UNLIMITED
-from mqd.scheduler.routes import Route
-from mqd.scheduler.turns import RouteQueue
+from mqd.scheduler.retests import Suspect
+from mqd.scheduler.retry import RetryRules
+from mqd.scheduler.routes import Route, Router
+from mqd.sending.activity import Activity
 from mqd.sending.dispatch import Dispatcher
+from mqd.sending.leases import Leases
+from mqd.sending.recorder import Recorder
 from mqd.sending.relay_state import RelayState
+from mqd.sending.window import Window
+from mqd.services.incidents import Incidents
 
 # While both lanes have mail ready, bulk gets one turn in this many, unless a rate makes turns scarce.
 BULK_TURN = 10
@@ -23,27 +38,47 @@ _URGENT_FIRST = (int(Lane.TRANSACTIONAL), int(Lane.BULK))
 _BULK_FIRST = _URGENT_FIRST[::-1]
 
 
+class SendingParts(NamedTuple):
+    """The parts that every source uses. Sources come and go with reloads and workers, and these stay."""
+
+    scheduler: Scheduler[Delivery]
+    router: Router
+    window: Window
+    leases: Leases
+    dispatcher: Dispatcher
+    recorder: Recorder
+    rules: RetryRules
+    activity: Activity
+    incidents: Incidents
+
+
 class RelaySource:
     """Implements `mqd.delivery.interface.Source`."""
 
     def __init__(
         self,
         state: RelayState,
-        states: Mapping[str, RelayState],
+        all_relays: Mapping[str, RelayState],
         connections: int,
         worker: str | None,
-        dispatcher: Dispatcher,
+        parts: SendingParts,
         clock: Clock,
     ) -> None:
         self.name = state.name
         self.state = state
-        self.health = RelayHealth(connections, dispatcher.judge.policy, clock.now())
+        self.health = RelayHealth(connections, parts.rules.policy, clock.now())
         self.is_connected: Callable[[], bool] = lambda: True  # the pool knows; a worker is taken at its word
         self._title = f"{state.name} of worker {worker}" if worker else state.name
-        self._relay_states = states
-        self._dispatcher = dispatcher
-        self._window = dispatcher.window
-        self._recorder = dispatcher.recorder
+        self._all_relays = all_relays
+        self._scheduler = parts.scheduler
+        self._router = parts.router
+        self._window = parts.window
+        self._leases = parts.leases
+        self._dispatcher = parts.dispatcher
+        self._recorder = parts.recorder
+        self._rules = parts.rules
+        self._activity = parts.activity
+        self._incidents = parts.incidents
         self._evidence = state.evidence
         self._clock = clock
         self._listener: Callable[[], None] = lambda: None
@@ -52,7 +87,7 @@ class RelaySource:
         self._probe: Lease | None = None
         self._probed_through = 0
         self._was_paused = False
-        self._leases = self._since_bulk = 0
+        self._turn = self._since_bulk = 0
         # As of the last look for a delivery:
         self._allowance = (UNLIMITED, UNLIMITED)
         self._lanes: tuple[int, ...] = _URGENT_FIRST
@@ -61,7 +96,7 @@ class RelaySource:
 
     def listen(self, listener: Callable[[], None]) -> None:
         self._listener = listener
-        self._window.listeners.append(self._notify)
+        self._window.listen(self._notify)
 
     def retire(self) -> None:
         """It no longer speaks for its relay, though its last mails may be on the wire."""
@@ -71,7 +106,7 @@ class RelaySource:
 
     def close(self) -> None:
         self.retire()
-        self._window.listeners.remove(self._notify)
+        self._window.stop_listening(self._notify)
         self._listener = lambda: None
         self._alarm.cancel()
 
@@ -89,7 +124,7 @@ class RelaySource:
         if existing or not self._probe_is_due(now):
             return False
         # Where others take the mail as it comes, only a connection that stands ready ever gets a probe.
-        others = any(each.is_up for each in self._relay_states.values())
+        others = any(each.is_up for each in self._all_relays.values())
         return not pause.needs_mail or others or self._next_delivery(now) is not None
 
     def connected(self) -> None:
@@ -104,38 +139,40 @@ class RelaySource:
         self.health.shrink(others, self._clock.now())
 
     def note_error(self, what: str, error: Exception) -> None:
-        self._dispatcher.incidents.note(what, error, about=f"relay {self.name}")
+        self._incidents.note(what, error, about=f"relay {self.name}")
 
     def lease(self, abilities: Abilities) -> Lease | None:
         if self._window.is_drained:
             return None
-        dispatcher, now, pause = self._dispatcher, self._clock.now(), self.health.pause
+        now, pause = self._clock.now(), self.health.pause
         if (pause and not self._probe_is_due(now)) or not (delivery := self._next_delivery(now)):
             return None
         if pause:
             delivery = min(
-                [delivery, *dispatcher.candidates(now, self._queues, self._lanes)],
+                [delivery, *self._scheduler.candidates(now, self._queues, self._lanes)],
                 key=self.health.probe_order,
             )
         if self._evidence.retests.wanted and not (delivery := self._after_retest(delivery, now)):
             return None
-        lane = delivery.flow & 1
-        lease = dispatcher.lease(
+        lane = delivery.lane
+        lease = self._dispatcher.lease(
             delivery, now, abilities, min(abilities.most_recipients, self._allowance[lane])
         )
         if lease is None:
             return None
         self._evidence.leased(lease, now)
         if pause and not self._evidence.retests.is_under_way(delivery.id):
-            self._probe, self._probed_through = lease, dispatcher.newest_message
-        self._leases += 1
+            self._probe, self._probed_through = lease, self._activity.newest_message
+        self._turn += 1
         self._since_bulk = 0 if lane else self._since_bulk + 1
         count = 1 + len(lease.others)
         if recorded := self.state.begin(count, now):
             lease.preparations += (recorded,)
-        if dispatcher.router.weighs and self.name in (route := dispatcher.route_of(lease)).weights:
-            route.took(self.name, count)
-            self._window.notify_soon()
+        if self._router.weighs:
+            route = self._router.route(lane, lease.author, delivery.address)
+            if self.name in route.weights:
+                route.took(self.name, count)
+                self._window.notify_soon()
         return lease
 
     def may_send(self, lease: Lease) -> bool:
@@ -166,7 +203,7 @@ class RelaySource:
             self._probe = None
         for delivery in lease.deliveries:
             self.state.end(blame, lease.since, self._clock.now())
-            self._window.release(delivery, lease.message)
+            self._recorder.give_back(delivery, lease.message)
 
     def status(self) -> dict[str, Any]:
         health, now = self.health, self._clock.now()
@@ -207,7 +244,7 @@ class RelaySource:
         return status
 
     def _next_delivery(self, now: int) -> Delivery | None:
-        state, dispatcher = self.state, self._dispatcher
+        state, router = self.state, self._router
         if state.paused_at or (state.settings is None and state.was_configured):
             return None
         if state.limiter.windows:
@@ -218,21 +255,17 @@ class RelaySource:
         else:
             self._allowance = (UNLIMITED, UNLIMITED)
             self._lanes = _BULK_FIRST if self._since_bulk >= BULK_TURN - 1 else _URGENT_FIRST
-        if dispatcher.router.is_plain:
-            self._queues = dispatcher.router.unsorted_only
+        if router.is_plain:
+            self._queues = router.unsorted_only
         else:
-            self._queues = [route.queue for route in dispatcher.router.routes if self._may_take(route, now)]
-        known = len(dispatcher.router.routes)
-        delivery = dispatcher.next_delivery(now, self._queues, self._lanes, self._leases)
-        return (
-            self._next_delivery(now)
-            if delivery is None and len(dispatcher.router.routes) > known
-            else delivery
-        )
+            self._queues = [route.queue for route in router.routes if self._may_take(route, now)]
+        known = len(router.routes)
+        delivery = self._dispatcher.next_delivery(now, self._queues, self._lanes, self._turn)
+        return self._next_delivery(now) if delivery is None and len(router.routes) > known else delivery
 
     def _after_retest(self, delivery: Delivery, now: int) -> Delivery | None:
-        """The delivery to lease in the place of `delivery`: a suspect, or none while a suspect's answer is awaited."""
-        evidence, retests, dispatcher = self._evidence, self._evidence.retests, self._dispatcher
+        """Give a suspect to lease in the place of `delivery`, or None while a suspect's answer is awaited."""
+        evidence, retests = self._evidence, self._evidence.retests
         if retests.current is None and not evidence.awaits_next_mail(now):
             wanted = (
                 each for each in retests.wanted.values() if not evidence.has_had(delivery, each.wording)
@@ -241,29 +274,39 @@ class RelaySource:
         if (suspect := retests.current) is None:
             return delivery
         if now < retests.deadline:
-            if suspect.delivery_id in dispatcher.scheduler.leased:  # on the wire, or being recorded
+            if suspect.delivery_id in self._leases.active:  # on the wire, or being recorded
                 self._alarm.ring_by(retests.deadline)
                 return None
-            if found := dispatcher.find(suspect, self._queues, self._lanes):
+            if found := self._find(suspect):
                 return found
         retests.forget(suspect.delivery_id)
         return delivery
 
+    def _find(self, suspect: Suspect) -> Delivery | None:
+        """Give a held delivery ahead of its time, if it is in memory and may take this relay now."""
+        delivery = self._scheduler.find(suspect.flow, suspect.delivery_id)
+        if delivery is None or delivery.lane not in self._lanes:
+            return None
+        route = self._router.route(delivery.lane, suspect.sender, delivery.address)
+        return delivery if route.queue in self._queues else None
+
     def _may_take(self, route: Route, now: int) -> bool:
         if self.state.settings is None:
-            return self._dispatcher.router.takes_guests
+            return self._router.takes_guests
         if self.name not in route.first:
             return self.name in route.backups and not any(
-                self._relay_states[name].is_up for name in route.first
+                self._all_relays[name].is_up for name in route.first
             )
         if not route.weights:
             return True
-        if not (lanes := [lane for lane in _URGENT_FIRST if self._dispatcher.has_mail(route, (lane,))]):
-            route.rest()
+        if not (
+            lanes := [lane for lane in _URGENT_FIRST if self._scheduler.peek(now, [route.queue], [lane])]
+        ):
+            route.clear_waits()
             return True
 
         def can_send(name: str) -> bool:
-            return self._relay_states[name].is_up and self._relay_states[name].limiter.room(now)[lanes[0]] > 0
+            return self._all_relays[name].is_up and self._all_relays[name].limiter.room(now)[lanes[0]] > 0
 
         until = route.wait_for_turn(self.name, now, can_send)
         self._alarm.ring_by(until)
@@ -281,7 +324,7 @@ class RelaySource:
             health.passed(lease.since, now)
         elif outcome.blame is Blame.CONNECTION:
             delivery.lockstep = True
-            self._window.release(delivery, lease.message)
+            self._recorder.give_back(delivery, lease.message)
             on_commit()
         else:
             self._settle_refusal(lease, delivery, outcome, on_commit, counts)
@@ -297,9 +340,7 @@ class RelaySource:
         evidence, health, now = self._evidence, self.health, self._clock.now()
         is_retest = evidence.retests.is_under_way(delivery.id)
         is_separate = counts or outcome.blame is Blame.RECIPIENT  # each RCPT has a reply of its own
-        ruling = evidence.refused(
-            lease, delivery, outcome, now, self._dispatcher.judge.shortest_hold, is_separate
-        )
+        ruling = evidence.refused(lease, delivery, outcome, now, self._rules.shortest_hold, is_separate)
         verdict = self._recorder.refused(delivery, lease.message, self.name, ruling, health, on_commit)
         self.state.recent.add(delivery.id, ruling.outcome, now)
         if verdict.state is not State.QUEUED:
@@ -316,7 +357,7 @@ class RelaySource:
         pause = self.health.pause
         if pause is None or self._probe:
             return False
-        if self._dispatcher.newest_message != self._probed_through:
+        if self._activity.newest_message != self._probed_through:
             self.health.new_mail()
         if now < pause.probe_at:
             self._alarm.ring_by(pause.probe_at)
@@ -328,4 +369,4 @@ class RelaySource:
             self._was_paused = paused
             self._window.notify_soon()
             if paused:  # it hears of new mail first, so that it gets its probe
-                self._window.listeners = sorted(self._window.listeners, key=lambda each: each != self._notify)
+                self._window.tell_first(self._notify)

@@ -1,13 +1,18 @@
-"""A relay by name, and what all who send through it share: its limits, its pause and its record."""
+"""One relay by name, and what all who use it share: its rates, an operator's pause, and its evidence.
 
-from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any
+The local pool and any number of remote workers may use one relay. Each has its own connections and health, in
+its `RelaySource`, but a provider counts them together, so the rates are kept here, and in the journal.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
 
 from mqd.clock import Clock
 from mqd.config.settings import Relay
 from mqd.model.states import Blame, Lane
 from mqd.model.times import SECOND, iso
 from mqd.scheduler.evidence import Evidence
+from mqd.scheduler.health import RelayHealth
 from mqd.scheduler.limits import Limiter, Usage
 from mqd.scheduler.recent import RecentAttempts
 from mqd.scheduler.traits import TRAITS
@@ -15,18 +20,24 @@ from mqd.services.rates import Rate
 from mqd.storage import relays
 from mqd.storage.writer import Writer, call_each
 
-if TYPE_CHECKING:
-    from mqd.sending.relay_source import RelaySource
-
 _RECENT = 5  # seconds
 _USUAL_DURATION = SECOND // 4  # of a mail, until one has been timed
+
+
+class Source(Protocol):
+    """What a relay needs to know of each `RelaySource` that sends through it."""
+
+    health: RelayHealth
+    is_connected: Callable[[], bool]
+
+    def status(self) -> dict[str, Any]: ...
 
 
 class RelayState:
     def __init__(self, name: str, writer: Writer, clock: Clock) -> None:
         self.name = name
         self.settings: Relay | None = None  # None: only a worker's config has it
-        self.sources: list[RelaySource] = []
+        self.sources: list[Source] = []
         self.limiter = Limiter()
         self.evidence = Evidence(clock.now())
         self.recent = RecentAttempts()
@@ -91,8 +102,7 @@ class RelayState:
         )
 
     def speed(self, now: int) -> float:
-        """Recipients a millisecond: as of late, or if there was little mail, as its connections would
-        allow."""
+        """Recipients a millisecond, as measured lately, or as its connections would allow if that is more."""
         if sent := self._sent.last(_RECENT, now):
             self._duration = max(0.2, self._spent.last(_RECENT, now) / sent)
         connections = sum(source.health.most for source in self.sources if source.health.pause is None)

@@ -1,4 +1,8 @@
-"""The relays as a whole: their channels, the operator's verbs on them, and what stats say of them."""
+"""Owns the state of every relay, applies their settings, and says how each is doing.
+
+A relay that the config names is *configured*. One that only a worker's config names is a *guest*, and may
+take any mail as long as there are no routing rules.
+"""
 
 from typing import Any
 
@@ -10,10 +14,9 @@ from mqd.model.advice import advice_for
 from mqd.model.errors import Fault, NotFound, Trouble
 from mqd.model.states import Lane
 from mqd.model.times import SECOND, iso
-from mqd.scheduler.routes import Router, Rule
-from mqd.scheduler.turns import RouteQueue
-from mqd.sending.dispatch import Dispatcher
-from mqd.sending.relay_source import RelaySource
+from mqd.scheduler.flow import RouteQueue
+from mqd.scheduler.routes import Rule
+from mqd.sending.relay_source import RelaySource, SendingParts
 from mqd.sending.relay_state import RelayState
 from mqd.storage import relays
 from mqd.storage.journal import Journal
@@ -21,7 +24,9 @@ from mqd.storage.journal import Journal
 _TO_RECONNECT = 5 * SECOND
 
 
-def make_router(config: Config) -> Router:
+def routing_rules(config: Config) -> tuple[list[Rule], str]:
+    """Give the arguments of a `Router`. Raises a Fault if a relay names something that is no domain."""
+
     def canonical(relay: Relay, setting: str) -> list[str]:
         found = []
         for domain in getattr(relay, setting):
@@ -45,14 +50,17 @@ def make_router(config: Config) -> Router:
         )
         for each in config.relays
     ]
-    return Router(rules, default_sender(config)[0])
+    return rules, default_sender(config)[0]
 
 
 class Relays:
-    def __init__(self, journal: Journal, dispatcher: Dispatcher, clock: Clock) -> None:
+    def __init__(self, journal: Journal, parts: SendingParts, clock: Clock) -> None:
         self.states: dict[str, RelayState] = {}
         self._journal = journal
-        self._dispatcher = dispatcher
+        self._parts = parts
+        self._scheduler = parts.scheduler
+        self._router = parts.router
+        self._window = parts.window
         self._clock = clock
         self._configured: list[RelayState] = []
 
@@ -62,33 +70,39 @@ class Relays:
         return self.states[name]
 
     def source(self, name: str, connections: int, worker: str | None = None) -> RelaySource:
-        return RelaySource(self.state(name), self.states, connections, worker, self._dispatcher, self._clock)
+        return RelaySource(self.state(name), self.states, connections, worker, self._parts, self._clock)
 
     async def load(self, config: Config) -> None:
-        """After the workers' leases: what else was in flight may have reached the relay, and counts from
-        now."""
+        """Load the workers' leases first. Other mail that was in flight counts against the rates from now."""
         sections = {relay.name: relay for relay in config.relays}
         now, wall = self._clock.now(), self._clock.wall()
-        for name, in_flight, paused_at, special, stored in await self._journal.read(relays.remembered):
+        for name, in_flight, paused_at, was_configured, stored in await self._journal.read(relays.remembered):
             state, section = self.state(name), sections.get(name)
-            state.paused_at, state.was_configured = paused_at, bool(special)
+            state.paused_at, state.was_configured = paused_at, bool(was_configured)
             usage = [(span, min(now, moment + now - wall), count) for span, moment, count in stored]
             if section and (unknown := in_flight - state.limiter.in_flight) > 0:
                 spans = {span for span, _, _ in usage} or {limit.span for limit in section.rate}
                 usage += [(span, now, unknown) for span in spans]
             state.configure(section, usage)
-        self.configure(config)
+        self._configure_states(config)
         if awaited := [self.states[relay.name] for relay in config.relays if not relay.local]:
             for state in awaited:
                 state.is_expected = True
             self._clock.call_at(now + _TO_RECONNECT, self._expect_nobody)
 
-    def configure(self, config: Config) -> None:
-        self._configured = [self.state(relay.name) for relay in config.relays]
-        sections = {relay.name: relay for relay in config.relays}
-        for name, state in self.states.items():
-            if state.settings != sections.get(name):
-                state.configure(sections.get(name))
+    def reconfigure(self, config: Config) -> None:
+        self._configure_states(config)
+        for state in self.states.values():
+            for source in state.sources:
+                source.health.policy = config.retry
+        self._router.configure(*routing_rules(config))
+        self._scheduler.regroup(self._router.unsorted)
+        self._window.notify_soon()
+
+    def takes_guest(self, name: str) -> bool:
+        """Whether a worker may send through a relay of this name that the config does not have."""
+        state = self.states.get(name)
+        return self._router.takes_guests and not (state and state.was_configured)
 
     async def pause(self, name: str | None) -> dict[str, Any]:
         state = self._find(name)
@@ -109,8 +123,8 @@ class Relays:
         return any(state.recent.mostly_pass for state in self._in_use())
 
     def is_at_a_limit(self, queue: RouteQueue, lane: int) -> bool:
-        """Whether a `rate` is what keeps the mail of this line and lane waiting."""
-        route = next((each for each in self._dispatcher.router.routes if each.queue is queue), None)
+        """Whether a `rate` is what keeps the mail of this route and lane waiting."""
+        route = next((each for each in self._router.routes if each.queue is queue), None)
         names = route.first + route.backups if route and route.first else self.states
         return any(self.states[name].is_at_a_limit(lane) for name in names)
 
@@ -141,14 +155,22 @@ class Relays:
                 f"no relay's rules cover {route.example}, so it is held",
                 "Add a [[relay]] for it, or one with no rules, then run `mqctl reload`.",
             )
-            for route in self._dispatcher.router.routes
-            if not (route.first or route.backups) and self._dispatcher.has_mail(route)
+            for route in self._router.routes
+            if not (route.first or route.backups)
+            and self._scheduler.peek(self._clock.now(), [route.queue], list(Lane))
         ]
+
+    def _configure_states(self, config: Config) -> None:
+        self._configured = [self.state(relay.name) for relay in config.relays]
+        sections = {relay.name: relay for relay in config.relays}
+        for name, state in self.states.items():
+            if state.settings != sections.get(name):
+                state.configure(sections.get(name))
 
     def _expect_nobody(self) -> None:
         for state in self.states.values():
             state.is_expected = False
-        self._dispatcher.window.notify()
+        self._window.notify()
 
     def _in_use(self) -> list[RelayState]:
         guests = [each for each in self.states.values() if each.settings is None and each.sources]
@@ -170,7 +192,7 @@ class Relays:
         return self._status(state)
 
     def _status(self, state: RelayState, is_mail_deferred: bool = False) -> dict[str, Any]:
-        """That of its healthiest outlet. A worker's own trouble is listed with the worker."""
+        """That of its healthiest source. A worker's own trouble is listed with the worker."""
         name, each = state.name, [source.status() for source in state.sources]
         if each:
             status = min(each, key=lambda one: (one["state"] != "up", one["reason"] is not None))

@@ -1,6 +1,7 @@
-"""The leases that remote workers hold, from the grant to the outcome or the end of the term.
+"""Adds to a lease what a remote worker needs: a token, a term, and a row in the journal.
 
-A lease is journalled before the worker has it, so that a restart does not hand the mail out again.
+`Leases` still owns the fact that a delivery is leased. The row is written before the worker gets the mail, so
+that a restart does not hand the mail out again. When the term runs out, the delivery is given back.
 """
 
 import asyncio
@@ -14,11 +15,13 @@ from mqd.model.keys import Key
 from mqd.model.records import Lease
 from mqd.model.states import Blame, Outcome
 from mqd.model.times import SECOND
-from mqd.sending import lease_encoding as lease_encoding
-from mqd.sending.dispatch import Dispatcher
+from mqd.sending import lease_encoding
+from mqd.sending.leases import Leases
+from mqd.sending.recorder import Recorder
 from mqd.sending.relay_source import RelaySource
 from mqd.sending.relay_state import RelayState
 from mqd.sending.relays import Relays
+from mqd.sending.window import Window
 from mqd.storage import relays
 from mqd.storage.journal import Journal
 from mqd.text import readable
@@ -44,10 +47,19 @@ class RemoteLease:
 
 
 class RemoteLeases:
-    def __init__(self, journal: Journal, dispatcher: Dispatcher, all_relays: Relays, clock: Clock) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        leases: Leases,
+        window: Window,
+        recorder: Recorder,
+        all_relays: Relays,
+        clock: Clock,
+    ) -> None:
         self._journal = journal
-        self._window = dispatcher.window
-        self._recorder = dispatcher.recorder
+        self._leases = leases
+        self._window = window
+        self._recorder = recorder
         self._relays = all_relays
         self._clock = clock
         self._held: dict[str, RemoteLease] = {}
@@ -55,8 +67,8 @@ class RemoteLeases:
 
     async def load(self, term: int) -> None:
         """Leases from before a restart get a fresh term."""
-        leased, now = self._window.scheduler.leased, self._clock.now()
-        for stored, message, deliveries in await self._journal.read(relays.leases):
+        leased, now = self._leases.active, self._clock.now()
+        for stored, message, deliveries, stopped in await self._journal.read(relays.leases):
             if (
                 message is None
                 or len(deliveries) < len(stored.delivery_ids)
@@ -64,7 +76,10 @@ class RemoteLeases:
             ):
                 self._forget(stored.token)
                 continue
-            leased.update((delivery.id, delivery) for delivery in deliveries)
+            for delivery in deliveries:
+                self._leases.begin(delivery)
+            if stopped:
+                self._leases.withdraw(stopped.__contains__)
             state = self._relays.state(stored.relay)
             state.limiter.in_flight += len(deliveries)
             lease = Lease(deliveries[0], message, "", [], now, deliveries[1:])
@@ -132,15 +147,13 @@ class RemoteLeases:
             if held.recorded is None and held.until <= now:
                 del self._held[token]
                 self._end(token, held)
+                self._leases.note_lapsed(held.lease)
                 self._give_back(held, Blame.UNCONFIRMED)
                 held.lease.pieces = []
                 self._lapsed[token] = held
-                self._window.reclaimable.update(
-                    dict.fromkeys((delivery.id for delivery in held.lease.deliveries), held.lease)
-                )
         while len(self._lapsed) > _LAPSED_KEPT:
-            for delivery in self._lapsed.pop(next(iter(self._lapsed))).lease.deliveries:
-                self._window.reclaimable.pop(delivery.id, None)
+            oldest = self._lapsed.pop(next(iter(self._lapsed)))
+            self._leases.forget_lapsed(delivery.id for delivery in oldest.lease.deliveries)
 
     def deadlines(self) -> list[int]:
         return [held.until for held in self._held.values() if held.recorded is None]
@@ -149,9 +162,10 @@ class RemoteLeases:
         """A late word that the relay took the mail spares a repeat, if nobody has leased it since."""
         held = self._lapsed.get(token)
         all_sent = held and [each.blame for each in outcomes] == [Blame.SENT] * len(held.lease.deliveries)
-        if not (held and held.key == key.id and all_sent and self._window.reclaim(held.lease)):
+        if not (held and held.key == key.id and all_sent and self._leases.reclaim(held.lease)):
             return None
         lease, recorded = held.lease, asyncio.get_running_loop().create_future()
+        self._window.reload(lease.message.flows)  # its deliveries were back in the heaps
         for delivery, outcome in zip(lease.deliveries, outcomes, strict=True):
             on_commit = (
                 partial(recorded.set_result, None) if delivery is lease.deliveries[-1] else lambda: None
@@ -173,7 +187,7 @@ class RemoteLeases:
             return
         for delivery in held.lease.deliveries:
             held.state.end(blame, held.lease.since, self._clock.now())
-            self._window.release(delivery, held.lease.message)
+            self._recorder.give_back(delivery, held.lease.message)
 
 
 def as_outcome(result: protocol.Result) -> Outcome:

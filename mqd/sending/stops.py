@@ -1,132 +1,141 @@
-"""Pause, resume, cancel and `send_at`.
+"""Pauses, schedules, resumes and cancels mail: whole messages and single recipients, by one mechanism.
 
-A halt holds from the moment that it is asked for: until the message's rows have all followed it, the
-dispatcher passes over the message's deliveries.
+Each change has two parts:
+
+1. One small commit changes the stop flags. Its callback takes the flagged deliveries out of the heaps and
+   withdraws their leases. From then on none of them is sent, so the change holds from the reply on.
+2. A background task brings the rows in line, a thousand at a time (see `mqd/storage/stops.py`). It leaves out
+   rows that are on the wire, and comes back to them when their leases end. A crash only interrupts it.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from typing import NamedTuple
 
 from mqd.clock import Clock
 from mqd.model.errors import Conflict, Invalid
-from mqd.model.ids import POSITION_BITS
-from mqd.model.records import Message
+from mqd.model.ids import Flows, message_of
+from mqd.model.records import Delivery, Message
 from mqd.model.states import StopFlag
 from mqd.model.times import MINUTE
+from mqd.scheduler.lanes import Scheduler
+from mqd.sending.activity import Activity
+from mqd.sending.leases import Leases
 from mqd.sending.window import Window
-from mqd.services.periodic import PeriodicTask
-from mqd.storage import stops as halts
+from mqd.services.periodic import PeriodicTask, Tasks
+from mqd.storage import stops
 from mqd.storage.journal import Journal
 
-_NONE = StopFlag(0)
-_LOOK_AGAIN = 50
+NO_FLAGS = StopFlag(0)
 
 
-@dataclass(slots=True)
-class _Sweep:
-    message: Message
-    cursor: int | None  # None: it waits for its stragglers
-    stop: int
-    stragglers: set[int] = field(default_factory=set)  # were on the wire when it passed
-
-    @classmethod
-    def over(cls, message: Message) -> "_Sweep":
-        first = message.id << POSITION_BITS
-        return cls(message, first, first + message.accepted)
+class Done(NamedTuple):
+    changed: int
+    sending: int = 0  # were on the wire, and may arrive
 
 
 class Stops:
-    def __init__(self, journal: Journal, window: Window, clock: Clock) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        scheduler: Scheduler[Delivery],
+        window: Window,
+        leases: Leases,
+        activity: Activity,
+        clock: Clock,
+    ) -> None:
         self._journal = journal
         self._writer = journal.writer
+        self._scheduler = scheduler
         self._window = window
+        self._leases = leases
+        self._activity = activity
         self._clock = clock
-        self._sweeps: dict[int, _Sweep] = {}
-        self._turn = asyncio.Lock()  # a step must not meet a halt other than the one that it began under
-        self._sweeping = PeriodicTask(clock, self._sweep)
-        self._releasing = PeriodicTask(clock, self._release)
+        # A step must not see a new flag before that flag's callback has withdrawn the leases, or it could
+        # cancel a row whose mail is being sent.
+        self._turn = asyncio.Lock()
+        self._applying = PeriodicTask(clock, self._apply_flags)
+        self._releasing = PeriodicTask(clock, self._release_scheduled)
+        leases.on_withdrawn_end.append(lambda: self._applying.due_in(0))
 
-    async def load(self) -> None:
-        for message in await self._journal.read(halts.unfollowed):
-            self._window.halted.add(message.id)
-            self._sweeps[message.id] = _Sweep.over(message)
-
-    def tasks(self) -> dict[str, Callable[[], Awaitable[None]]]:
-        return {"pause or cancel mail": self._sweeping.run, "release scheduled mail": self._releasing.run}
-
-    def expect(self, send_at: int) -> None:
-        self._releasing.due_in(min(send_at - self._clock.wall(), MINUTE))
+    def tasks(self) -> Tasks:
+        return {"pause or cancel mail": self._applying.run, "release scheduled mail": self._releasing.run}
 
     async def pause(self, message: Message) -> None:
-        await self._change(message, StopFlag.PAUSED, _NONE)
+        await self.flag_message(message, StopFlag.PAUSED)
 
-    async def resume(self, message: Message) -> None:
-        await self._change(message, _NONE, StopFlag.PAUSED)
+    async def cancel(self, message: Message) -> None:
+        await self.flag_message(message, StopFlag.CANCELLED)
+
+    async def flag_message(self, message: Message, flag: StopFlag) -> None:
+        """Add a flag, or with NO_FLAGS, end a pause. After a cancellation, the counts show it."""
+
+        def committed(_: StopFlag) -> None:
+            self._flags_changed(
+                message.flows, flag, lambda delivery_id: message_of(delivery_id) == message.id
+            )
+
+        async with self._turn:
+            remove = NO_FLAGS if flag else StopFlag.PAUSED
+            before = await self._writer.call(stops.flag_message, message.id, flag, remove, then=committed)
+        if flag is StopFlag.CANCELLED:
+            await self._apply_flags()
+        elif StopFlag.CANCELLED in before:
+            raise Conflict("this message was cancelled", "id")
+
+    async def flag_deliveries(self, delivery_ids: list[int], flag: StopFlag) -> Done:
+        """The same for single recipients."""
+        on_wire = 0
+
+        def committed(changed: stops.Changed) -> None:
+            nonlocal on_wire
+            on_wire = self._flags_changed(changed.flows, flag, set(changed.delivery_ids).__contains__)
+
+        async with self._turn:
+            changed = await self._writer.call(stops.flag_deliveries, delivery_ids, flag, then=committed)
+        await self._apply_flags()
+        self._activity.changed(changed.delivery_ids)
+        return Done(len(changed.delivery_ids) - on_wire, on_wire)
+
+    def expect(self, send_at: int) -> None:
+        """A message has been scheduled. Far moments are looked at again, as the clock may be set."""
+        self._releasing.due_in(min(send_at - self._clock.wall(), MINUTE))
 
     async def reschedule(self, message: Message, send_at: int) -> None:
         send_at = max(send_at, self._clock.wall())
-        if not await self._writer.call(halts.reschedule, message.id, send_at):
+        if not await self._writer.call(stops.reschedule, message.id, send_at):
             raise Invalid("only a mail that is still scheduled can be given another time", "id")
         self.expect(send_at)
 
-    async def cancel(self, message: Message) -> None:
-        """Returns once all but the recipients on the wire count as cancelled."""
-        await self._change(message, StopFlag.CANCELLED, _NONE)
-        while await self._step(message.id):
-            pass
+    def _flags_changed(self, flows: Flows, flag: StopFlag, is_chosen: Callable[[int], bool]) -> int:
+        """Make memory agree with a commit that added a flag, or took one off. Counts withdrawn leases."""
+        self._applying.due_in(0)
+        if not flag:
+            self._window.reload(flows)
+            return 0
+        self._scheduler.remove(flows, is_chosen)
+        return self._leases.withdraw(is_chosen)
 
-    async def _change(self, message: Message, add: StopFlag, remove: StopFlag) -> None:
-        async with self._turn:
-            # Whatever the write does, the sweep finds out, and lets the message go if it is not halted.
-            self._window.halt(message.id, for_good=add is StopFlag.CANCELLED)
-            self._sweeps[message.id] = _Sweep.over(message)
-            self._sweeping.due_in(0)
-            before = await self._writer.call(halts.change, message.id, add, remove)
-        if StopFlag.CANCELLED in before and add is not StopFlag.CANCELLED:
-            raise Conflict("this message was cancelled", "id")
-
-    async def _sweep(self) -> int | None:
-        while any([await self._step(message) for message in list(self._sweeps)]):
-            pass
-        return _LOOK_AGAIN if self._sweeps else None
-
-    async def _step(self, message_id: int) -> bool:
-        """Says whether there is more that can be done now."""
-        async with self._turn:
-            window, sweep = self._window, self._sweeps.get(message_id)
-            if sweep is None:
-                return False
-            message, leased = sweep.message, window.scheduler.leased
-            if sweep.cursor is None:
-                if not (back := sweep.stragglers - leased.keys()):
-                    return False
-                sweep.cursor, sweep.stop = min(back), max(back) + 1
-                sweep.stragglers -= back
-            on_wire = [delivery_id for delivery_id in leased if delivery_id >> POSITION_BITS == message_id]
-            step = await self._writer.call(halts.follow, message, sweep.cursor, sweep.stop, on_wire)
-            sweep.cursor = step.cursor
-            sweep.stragglers = sweep.stragglers.union(on_wire) if step.halted else set()
-            done = step.cursor is None and not sweep.stragglers
-            passed_over = message_id in window.halted and (done or not step.halted)
-            if passed_over:
-                window.halted.remove(message_id)
-            if step.changed or passed_over:
-                window.changed(message.flows)
-                window.notify()
-            if done:
-                del self._sweeps[message_id]
-                await self._writer.call(halts.followed, message_id)
-            return step.cursor is not None
-
-    async def _release(self) -> int | None:
-        due = True
-        while due:
+    async def _apply_flags(self) -> None:
+        has_more = True
+        while has_more:
             async with self._turn:
-                wall, now = self._clock.wall(), self._clock.now()
-                _, due = await self._writer.call(
-                    halts.release, wall, now, then=lambda result: self._window.changed(result[0])
+                applied = await self._writer.call(
+                    stops.apply_flags,
+                    self._leases.withdrawn(),
+                    then=lambda step: self._window.reload(step.flows),
                 )
-        moment = await self._journal.read(halts.next_release)
-        # Far moments are looked at again, as the clock may be set.
+            has_more = applied.has_more
+            self._activity.wake_all()
+
+    async def _release_scheduled(self) -> int | None:
+        def committed(released: list[Message]) -> None:
+            for message in released:
+                self._window.reload({message.first_flow: message.key})
+
+        while await self._writer.call(
+            stops.release_due, self._clock.wall(), self._clock.now(), then=committed
+        ):
+            await self._apply_flags()
+        moment = await self._journal.read(stops.next_release)
         return None if moment is None else min(moment - self._clock.wall(), MINUTE)

@@ -1,119 +1,106 @@
-"""Keeps the scheduler an exact window on the journal, and says when a delivery may have become ready."""
+"""Keeps the scheduler's heaps an exact window on the journal, and says when a delivery may have become ready.
+
+The journal may hold millions of queued deliveries, and memory holds only the first few hundred of each flow.
+Each flow has a *horizon*, which is a position in its order. This always holds:
+
+    Every queued delivery up to the horizon is either in the flow's heap or leased, unless it has a stop
+    flag. Every delivery past the horizon is on disk only.
+
+When a heap runs low, it is refilled with the deliveries that follow the horizon. Refills go through the
+writer and not a read-only connection, and the writer runs callbacks in the order of its changes. So a refill
+sees every change whose callback ran before its own, and no other. It can neither miss a delivery nor bring
+back one that was just sent. Nothing polls: each commit tells the listeners, and so does the next ready time.
+"""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 
-from mqd.model.ids import POSITION_BITS, Flows
-from mqd.model.records import Delivery, Lease, Message
-from mqd.scheduler.flow import Flow
+from mqd.clock import Alarm, Clock
+from mqd.model.ids import Flows
+from mqd.model.records import Delivery
+from mqd.scheduler.flow import Refill
 from mqd.scheduler.lanes import Scheduler
-from mqd.sending.feed import Feed
+from mqd.sending.leases import Leases
 from mqd.services.incidents import Incidents
 from mqd.storage import bad_rows
-from mqd.storage.bad_rows import Refill
 from mqd.storage.writer import Writer, call_each
+
+Listener = Callable[[], None]
 
 
 class Window:
     def __init__(
-        self, scheduler: Scheduler[Delivery], writer: Writer, feed: Feed, incidents: Incidents
+        self,
+        scheduler: Scheduler[Delivery],
+        leases: Leases,
+        writer: Writer,
+        incidents: Incidents,
+        clock: Clock,
     ) -> None:
-        self.scheduler = scheduler
-        self.listeners: list[Callable[[], None]] = []  # told whenever a delivery may have become ready
-        self.is_drained = False  # nobody need look for a delivery until listeners are next told
-        self.on_new_rows: Callable[[], None] = lambda: None
-        self.halted: set[int] = (
-            set()
-        )  # messages that must not be sent, though flows may hold their deliveries
-        self.frozen: list[set[int]] = []  # deliveries that a verb is changing
-        self.withdrawn: set[int] = set()  # leased deliveries that have been paused or cancelled since
-        # Deliveries whose remote lease ran out, until they are leased again.
-        self.reclaimable: dict[int, Lease] = {}
+        self.is_drained = False  # no delivery is ready, so nobody need look until listeners are next told
+        self._scheduler = scheduler
+        self._leases = leases
         self._writer = writer
-        self._feed = feed
         self._incidents = incidents
-        self._notifying = False
+        self._listeners: list[Listener] = []
+        self._is_notifying = False
+        self._alarm = Alarm(clock, self.notify)
         writer.after_commit.append(self.notify)
 
+    def listen(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
+    def stop_listening(self, listener: Listener) -> None:
+        self._listeners = [each for each in self._listeners if each != listener]
+
+    def tell_first(self, listener: Listener) -> None:
+        self._listeners = sorted(self._listeners, key=lambda each: each != listener)
+
     def notify_soon(self) -> None:
-        if not self._notifying:
-            self._notifying = True
+        if not self._is_notifying:
+            self._is_notifying = True
             asyncio.get_running_loop().call_soon(self.notify)
 
     def notify(self) -> None:
-        self._notifying = self.is_drained = False
-        if self.scheduler.needs_refill:
-            self.refill()
-        for listener in self.listeners:
+        self._is_notifying = self.is_drained = False
+        self.refill()
+        for listener in self._listeners:
             listener()
 
-    def refill(self) -> None:
-        # Through the writer, so that what is read is ordered with every change.
-        for flow, count in self.scheduler.refills():
+    def found_nothing(self, *, for_anybody: bool) -> None:
+        """A look for a ready delivery failed. Listeners are told when the next one becomes ready."""
+        self.is_drained = for_anybody
+        self._alarm.ring_by(self._scheduler.next_ready_at())
 
-            def loaded(
-                _: object, refill: Refill, flow: Flow[Delivery] = flow, version: int = flow.version
-            ) -> None:
-                if refill.error:
-                    self._incidents.note("read some stored recipients, which have failed", refill.error)
-                self.scheduler.refilled(flow, version, refill.deliveries, refill.horizon)
-                self.on_new_rows()
+    def take(self, delivery: Delivery, now: int) -> None:
+        """Move a delivery from its heap to the leases."""
+        self._scheduler.take(delivery, now)
+        self._leases.begin(delivery)
+        self.refill()
 
-            self._writer.submit(call_each, (bad_rows.read_window, (flow.id, flow.horizon, count)), loaded)
-
-    def changed(self, flows: Flows) -> None:
-        """The journal's queued rows changed behind the scheduler's back."""
-        for flow, key in flows.items():
-            self.scheduler.reload(flow, key)
-        self._feed.tell_all()
-
-    def halt(self, message: int, for_good: bool) -> None:
-        self.halted.add(message)
-        if for_good:
-            self.reclaimable = {
-                delivery: lease for delivery, lease in self.reclaimable.items() if lease.message.id != message
-            }
-
-    @contextmanager
-    def passing_over(self, delivery_ids: list[int]) -> Iterator[None]:
-        """None of them is leased meanwhile."""
-        self.frozen.append(frozen := set(delivery_ids))
-        for each in frozen & self.reclaimable.keys():
-            del self.reclaimable[each]
-        try:
-            yield
-        finally:
-            self.frozen = [each for each in self.frozen if each is not frozen]
-            self.changed(self.scheduler.passed_over())
-            self.notify_soon()
-
-    def is_stopped(self, delivery: Delivery) -> bool:
-        return delivery.id >> POSITION_BITS in self.halted or any(delivery.id in each for each in self.frozen)
-
-    def release(self, delivery: Delivery, message: Message) -> None:
-        """Give a delivery back with no outcome."""
-        del self.scheduler.leased[delivery.id]
-        self.offer_again(delivery, message.key)
-        self.notify_soon()
-
-    def offer_again(self, delivery: Delivery, key: int) -> None:
-        if delivery.id in self.withdrawn:
-            self.withdrawn.remove(delivery.id)
-            self.scheduler.reload(delivery.flow, key)  # the journal knows whether it still is
+    def put_back(self, delivery: Delivery, key: int) -> None:
+        """End the lease of a delivery that is still queued, and let it wait for its next turn."""
+        if self._leases.end(delivery):
+            self._scheduler.reload(delivery.flow, key)  # only the journal knows whether it is still stopped
         else:
-            self.scheduler.offer(delivery, key)
+            self._scheduler.offer(delivery, key)
 
-    def reclaim(self, lease: Lease) -> bool:
-        """Lease again deliveries that were released and noted as `reclaimable`, unless one has been leased
-        since."""
-        still = [
-            self.reclaimable.get(delivery.id) is lease and delivery.id not in self.scheduler.leased
-            for delivery in lease.deliveries
-        ]
-        if all(still):
-            for delivery in lease.deliveries:
-                del self.reclaimable[delivery.id]
-                self.scheduler.leased[delivery.id] = delivery
-            self.changed(lease.message.flows)
-        return all(still)
+    def reload(self, flows: Flows) -> None:
+        """The journal's queued rows in these flows have changed in a way that the heaps were not told of."""
+        for flow, key in flows.items():
+            self._scheduler.reload(flow, key)
+
+    def refill(self) -> None:
+        if self._scheduler.needs_refill:
+            for refill in self._scheduler.refills():
+                reading = (bad_rows.read_window, (refill.flow.id, refill.after, refill.count))
+                self._writer.submit(call_each, reading, partial(self._refilled, refill))
+
+    def close(self) -> None:
+        self._alarm.cancel()
+
+    def _refilled(self, refill: Refill[Delivery], _: object, found: bad_rows.Found) -> None:
+        if found.error:
+            self._incidents.note("read some stored recipients, which have failed", found.error)
+        self._scheduler.refilled(refill, found.deliveries, found.horizon, self._leases.active)

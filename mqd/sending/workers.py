@@ -1,4 +1,8 @@
-"""Remote workers, as the daemon sees them. Each has an outlet for each of its relays, like a local pool."""
+"""Owns the remote workers that are connected, and answers their requests for mail and their reports.
+
+Each worker gets a `RelaySource` for each of its relays, as a local pool does, so routing, rates and the
+judging of refusals are the same for both. docs/workers.md describes the protocol.
+"""
 
 import asyncio
 import logging
@@ -8,18 +12,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mqd.clock import Alarm, Clock
-from mqd.config.settings import Workers as Settings
+from mqd.config.settings import Config
 from mqd.model import protocol
 from mqd.model.errors import Invalid, NotFound, Unavailable
 from mqd.model.keys import Key
 from mqd.model.records import Abilities, Lease
 from mqd.model.states import Blame
 from mqd.model.times import MINUTE, SECOND, iso
-from mqd.sending import lease_encoding as lease_encoding
-from mqd.sending.dispatch import Dispatcher
+from mqd.sending import lease_encoding
 from mqd.sending.relays import Relays
 from mqd.sending.remote_leases import Holder, RemoteLeases, as_outcome
-from mqd.storage.journal import Journal
+from mqd.sending.window import Window
 
 log = logging.getLogger(__name__)
 
@@ -53,19 +56,22 @@ class _Worker(Holder):
 
 class Workers:
     def __init__(
-        self, journal: Journal, dispatcher: Dispatcher, all_relays: Relays, settings: Settings, clock: Clock
+        self, config: Config, all_relays: Relays, leases: RemoteLeases, window: Window, clock: Clock
     ) -> None:
-        self.settings = settings
-        self._dispatcher = dispatcher
+        self._term = config.workers.lease
+        self._window = window
         self._relays = all_relays
         self._clock = clock
         self._workers: dict[tuple[int, str, str], _Worker] = {}
-        self._leases = RemoteLeases(journal, dispatcher, all_relays, clock)
+        self._leases = leases
         self._alarm = Alarm(clock, self._end_overdue)
         self._closing = False
 
+    def reconfigure(self, config: Config) -> None:
+        self._term = config.workers.lease
+
     async def load(self) -> None:
-        await self._leases.load(self.settings.lease)
+        await self._leases.load(self._term)
         self._alarm.ring_by(min(self._leases.deadlines(), default=None))
 
     def close(self) -> None:
@@ -84,7 +90,7 @@ class Workers:
         worker.polls.append(poll)
         self._serve(worker)
         # A worker that is silent for a whole term is taken for dead.
-        wait = min(round(asked.wait * SECOND), self.settings.lease // 2)
+        wait = min(round(asked.wait * SECOND), self._term // 2)
         timer = self._clock.call_at(began + wait, poll.end)
         try:
             if self._closing or not wait:
@@ -96,13 +102,13 @@ class Workers:
         now = worker.seen_at = self._clock.now() if is_there() else worker.seen_at
         mails = []
         if leases:
-            until = self._clock.now() + self.settings.lease
+            until = self._clock.now() + self._term
             mails = await self._leases.grant(key, worker, leases, until)
             self._alarm.ring_by(until)
         limit = worker.source.connection_limit()
         return protocol.Granted(
             mails,
-            self.settings.lease / SECOND,
+            self._term / SECOND,
             max(0, now - began) / SECOND,
             limit,
             bool(worker.source.state.limiter.interval),
@@ -119,7 +125,7 @@ class Workers:
         worker = self._greet(key, report)
         for token in report.holding:
             if held := self._leases.own(key, token):
-                held.until = worker.seen_at + self.settings.lease
+                held.until = worker.seen_at + self._term
         if report.trouble:
             if report.trouble.blame in (Blame.SENT, Blame.RECIPIENT, Blame.MESSAGE, Blame.CONNECTION):
                 raise Invalid("trouble must be the relay's", "trouble")
@@ -137,7 +143,7 @@ class Workers:
             if not (held := self._leases.own(key, token)) or not worker.source.may_send(held.lease)
         ]
         stale = [token for token, each in recorded.items() if each is None]
-        return protocol.Noted(revoked, stale, self.settings.lease / SECOND, worker.source.connection_limit())
+        return protocol.Noted(revoked, stale, self._term / SECOND, worker.source.connection_limit())
 
     def fetch(self, key: Key, asked: protocol.Fetch) -> protocol.Fetched:
         held = self._leases.own(key, asked.token)
@@ -172,8 +178,7 @@ class Workers:
         if unkept := next((each for each in rate if each not in kept), None):
             problem = f"only the daemon can keep to a rate; give {unkept} to its [[relay]] named {name}"
             raise Invalid(problem, "rate")
-        is_guest = self._dispatcher.router.takes_guests and not (state and state.was_configured)
-        if not (state and state.settings) and not is_guest:
+        if not (state and state.settings) and not self._relays.takes_guest(name):
             names = ", ".join(name for name, each in self._relays.states.items() if each.settings)
             problem = f"the daemon has no relay named {name}; add one with local = false"
             raise Invalid(f"{problem}, or name the worker's one of: {names}" if names else problem, "relay")
@@ -194,7 +199,7 @@ class Workers:
             source.listen(partial(self._serve, worker))
             log.info("worker %s is connected, with relay %s", caller.worker, caller.relay)
         worker.seen_at = now
-        self._alarm.ring_by(now + self.settings.lease)
+        self._alarm.ring_by(now + self._term)
         return worker
 
     def _serve(self, worker: _Worker) -> None:
@@ -221,10 +226,10 @@ class Workers:
         worker.gone = True
         worker.source.close()
         worker.end_polls()
-        self._dispatcher.window.notify_soon()
+        self._window.notify_soon()
 
     def _end_overdue(self) -> None:
-        now, term = self._clock.now(), self.settings.lease
+        now, term = self._clock.now(), self._term
         self._leases.end_overdue(now)
         for name, worker in list(self._workers.items()):
             if not worker.gone and worker.seen_at + term <= now:

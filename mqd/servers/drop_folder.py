@@ -8,13 +8,17 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from mqd.daemon.parts import Queue
+from mqd.clock import Clock
+from mqd.config.settings import Config
+from mqd.intake.accept import Intake
 from mqd.model.errors import Conflict, Refusal, Trouble, Unauthorized, Unavailable, Unreadable
 from mqd.model.keys import Key, Scope
 from mqd.model.times import HOUR, SECOND
 from mqd.sendmail import drop
 from mqd.servers.http import requests
 from mqd.servers.http.send_raw import SendRaw, as_raw_mail
+from mqd.services.incidents import Incidents
+from mqd.services.keyring import Keyring
 from mqd.services.periodic import PeriodicTask
 from mqd.shortage import is_shortage
 from mqd.text import readable
@@ -27,14 +31,19 @@ _AFTER_A_SHORTAGE = SECOND
 
 
 class DropFolder:
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-        self._folder = queue.config.drop_dir
+    def __init__(
+        self, config: Config, intake: Intake, keys: Keyring, incidents: Incidents, clock: Clock
+    ) -> None:
+        self._folder = config.drop_dir
+        self._largest_file = 2 * config.limits.message_size
+        self._intake = intake
+        self._keys = keys
+        self._incidents = incidents
+        self._clock = clock
+        self._may_hold_mail = True
         self._refused: dict[str, str] = {}  # why, by name; they are tried again after a reload
         self._wait = SECOND // 4
-        self._periodic = PeriodicTask(queue.clock, self._take_all)
-        queue.housekeeper.keeps_receipts = True
-        queue.reporters.append(self._problems)
+        self._periodic = PeriodicTask(clock, self._take_all)
         try:
             with suppress(FileExistsError):
                 self._folder.mkdir(0o700)
@@ -49,11 +58,16 @@ class DropFolder:
     async def run(self) -> None:
         await self._periodic.run()
 
-    def try_again(self) -> None:
+    def needs_old_receipts(self) -> bool:
+        """While files may wait, a receipt is all that shows that one was queued already, however long ago."""
+        return self._may_hold_mail
+
+    def reconfigure(self, config: Config) -> None:
+        self._largest_file = 2 * config.limits.message_size
         self._refused.clear()
         self._periodic.due_in(0)
 
-    def _problems(self) -> list[Trouble]:
+    def trouble(self) -> list[Trouble]:
         if not self._refused:
             return []
         name, why = next(iter(self._refused.items()))
@@ -67,8 +81,8 @@ class DropFolder:
             names = sorted(await asyncio.to_thread(os.listdir, self._folder))
         except Exception as error:
             if is_shortage(error):  # the folder may hold mail, so its receipts must be kept
-                self._queue.incidents.note("read the drop folder", error)
-                self._queue.housekeeper.keeps_receipts = True
+                self._incidents.note("read the drop folder", error)
+                self._may_hold_mail = True
                 return _AFTER_A_SHORTAGE
             if not isinstance(error, OSError):
                 raise
@@ -83,10 +97,9 @@ class DropFolder:
                     postponed = True
             elif name.endswith(drop.UNFINISHED):
                 with suppress(OSError):  # its writer died, and so never said that it was queued
-                    if (self._folder / name).lstat().st_mtime * SECOND < self._queue.clock.wall() - HOUR:
+                    if (self._folder / name).lstat().st_mtime * SECOND < self._clock.wall() - HOUR:
                         (self._folder / name).unlink()
-        # Until now, an old receipt may have been all that told a file here from new mail.
-        self._queue.housekeeper.keeps_receipts = postponed
+        self._may_hold_mail = postponed
         # A sendmail that found the daemon away may finish its file a moment after the start.
         self._wait = min(2 * self._wait, _LONGEST_WAIT)
         return self._wait
@@ -97,7 +110,7 @@ class DropFolder:
             key = await self._writer_of(data, once, written_at)
             mail = as_raw_mail(requests.from_json(drop.request_in(data), None, SendRaw), once)
             with suppress(Conflict):  # it was queued, under aliases that have changed since
-                await self._queue.intake.accept_raw(key, mail)
+                await self._intake.accept_raw(key, mail)
             path.unlink()
         except Unavailable:
             raise
@@ -105,7 +118,7 @@ class DropFolder:
             pass
         except Exception as error:  # a file that stopped the daemon would do so at every start
             if is_shortage(error):
-                self._queue.incidents.note("queue a mail from the drop folder", error)
+                self._incidents.note("queue a mail from the drop folder", error)
                 raise Unavailable("mqd is short of resources") from None
             self._refused[path.name] = why = readable(str(error))
             if len(self._refused) <= 10:
@@ -119,13 +132,13 @@ class DropFolder:
             path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
         ) as file:
             found = os.fstat(file.fileno())
-            if not stat.S_ISREG(found.st_mode) or found.st_size > 2 * self._queue.config.limits.message_size:
+            if not stat.S_ISREG(found.st_mode) or found.st_size > self._largest_file:
                 raise Unreadable("it is no plain file, or is larger than limits.message_size allows")
             return file.read(found.st_size), found.st_ctime_ns // 1_000_000
 
     async def _writer_of(self, data: bytes, once: str, written_at: int) -> Key:
         """Like mail that is queued, it is sent although its key has been revoked since."""
-        for digest, key in (await self._queue.keys.digests(written_at)).items():
+        for digest, key in (await self._keys.digests(written_at)).items():
             if key.may(Scope.SEND) and drop.is_from(data, once, digest):
                 return key
         raise Unauthorized("its key is unknown or revoked")

@@ -9,7 +9,7 @@ import asyncio
 from typing import Any, NamedTuple
 
 from mqd.clock import Clock
-from mqd.config.settings import Storage
+from mqd.config.settings import Config, Storage
 from mqd.model.errors import Unavailable
 from mqd.model.states import Lane
 from mqd.model.times import MINUTE, SECOND, iso
@@ -35,7 +35,6 @@ class _Claim(NamedTuple):
 
 class DiskGuard:
     def __init__(self, journal: Journal, settings: Storage, clock: Clock) -> None:
-        self.settings = settings
         self._journal = journal
         self._folder = journal.folder
         self._clock = clock
@@ -44,19 +43,23 @@ class DiskGuard:
         self._waiting: list[_Claim] = []
         self._free = 0  # as last measured, less what has been claimed since
         self._measure_at = 0
+        self._set_floors(settings)
+
+    def reconfigure(self, config: Config) -> None:
+        self._set_floors(config.storage)
 
     async def run(self) -> None:
         await self._periodic.run()
 
     def try_claim(self, lane: int, size: int, promised: int = 0) -> bool:
         """Claim `size` bytes if they are free now. `promised` will be written later, and must fit as well."""
-        needed = self._floor(lane) + size + promised
+        needed = self._floors[lane] + size + promised
         if self._free <= needed or self._clock.now() >= self._measure_at:
             self._look()
             if self._free <= needed:
                 return False
         self._free -= size
-        if self._free < self._target() <= self._free + size:
+        if self._free < self._target <= self._free + size:
             self._periodic.due_in(0)
         return True
 
@@ -68,7 +71,7 @@ class DiskGuard:
     def wait_for(self, lane: int, size: int, promised: int = 0) -> asyncio.Future[None]:
         """Give a future that ends when the bytes have been claimed, or else with Unavailable."""
         granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        needed = self._floor(lane) + size + promised
+        needed = self._floors[lane] + size + promised
         self._waiting.append(_Claim(lane, size, needed, self._clock.now() + _LONGEST_WAIT, granted))
         self._periodic.due_in(0)
         return granted
@@ -76,22 +79,27 @@ class DiskGuard:
     def has_run_out(self, lane: int) -> bool:
         """Measure afresh after a failed write, as something else may have filled the disk since the claim."""
         self._look()
-        return self._free <= self._floor(lane)
+        return self._free <= self._floors[lane]
 
     def status(self) -> tuple[int, str | None]:
         """Free bytes, and why new mail is being refused, if it is."""
         self._look()
-        short = (self._shortage(lane) for lane in Lane if self._free <= self._floor(lane))
+        short = (self._shortage(lane) for lane in Lane if self._free <= self._floors[lane])
         return self._free, next(short, None)
 
-    async def dropped(self) -> dict[str, Any]:
-        """Tell stats how many messages have lost their content for lack of space, and when the last did."""
+    async def figures(self) -> dict[str, Any]:
+        """Tell stats the free space, and how many messages have lost their content for lack of it."""
         reclaimed = await self._journal.read(contents.reclaimed)
-        return {"contents_dropped": reclaimed.messages, "last_dropped_at": iso(reclaimed.last_at)}
+        return {
+            "free": self._free,
+            "min_free": self._min_free,
+            "contents_dropped": reclaimed.messages,
+            "last_dropped_at": iso(reclaimed.last_at),
+        }
 
     def _look(self) -> None:
         self._measure()
-        if self._free < self._target():
+        if self._free < self._target:
             self._periodic.due_in(0)
 
     def _measure(self) -> None:
@@ -128,22 +136,24 @@ class DiskGuard:
                 self._refuse(claim)
             else:
                 self._waiting.append(claim)
-        return max([self._target(), *(claim.needed + 1 for claim in self._waiting)]) - self._free
+        return max([self._target, *(claim.needed + 1 for claim in self._waiting)]) - self._free
 
     def _refuse(self, claim: _Claim) -> None:
         if not claim.granted.done():
             claim.granted.set_exception(Unavailable(self._shortage(claim.lane)))
 
-    def _floor(self, lane: int) -> int:
-        return int(self.settings.min_free * (_BULK_MARGIN if lane == Lane.BULK else 1))
-
-    def _target(self) -> int:
-        """Give the free space to keep. A checkpoint can grow the file by half the ballast's size at once."""
-        return self._floor(Lane.BULK) + self._folder.ballast_size
+    def _set_floors(self, settings: Storage) -> None:
+        self._min_free = int(settings.min_free)
+        self._floors: dict[int, int] = {
+            Lane.TRANSACTIONAL: self._min_free,
+            Lane.BULK: int(self._min_free * _BULK_MARGIN),
+        }
+        # The free space to keep. A checkpoint can grow the file by half the ballast's size at once.
+        self._target = self._floors[Lane.BULK] + self._folder.ballast_size
 
     def _shortage(self, lane: int) -> str:
         refused = "new bulk mail and jobs" if lane == Lane.BULK else "new mail"
         return (
             f"the disk has too little space for {refused}: {self._free >> 20} MB is free, "
-            f"and storage.min_free is {self.settings.min_free >> 20} MB"
+            f"and storage.min_free is {self._min_free >> 20} MB"
         )

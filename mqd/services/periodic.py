@@ -8,6 +8,9 @@ from mqd.clock import Alarm, Clock
 from mqd.model.errors import Unavailable
 from mqd.model.times import SECOND
 
+# Background tasks. Each name completes the sentence "mqd could not ...", for when the task fails.
+Tasks = dict[str, Callable[[], Awaitable[None]]]
+
 
 class PeriodicTask:
     """Runs at start, and then after the wait that each run returns, or sooner if asked."""

@@ -1,8 +1,8 @@
-"""The memory that large requests hold, at all doors together."""
+"""The memory that large requests hold, at all servers together."""
 
 import asyncio
 
-from mqd.config.settings import Limits
+from mqd.config.settings import Config, Limits
 from mqd.model.errors import Unavailable
 
 # Requests up to this size are never turned away for want of memory, so a password reset always gets in.
@@ -16,6 +16,9 @@ class Uploads:
         self.limits = limits
         self.turn = asyncio.Lock()  # checking a long list takes several times its size
         self._held: dict[object, int] = {}
+
+    def reconfigure(self, config: Config) -> None:
+        self.limits = config.limits
 
     def check(self, holder: object, size: int) -> None:
         held = self._held

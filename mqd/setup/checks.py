@@ -8,13 +8,11 @@ import click
 from mqd.clock import Clock
 from mqd.config.settings import Config
 from mqd.daemon.daemon import tls_contexts
+from mqd.daemon.parts import check_settings
 from mqd.delivery import trial
 from mqd.delivery.transports import make_transports
-from mqd.feedback.reports import check_providers
 from mqd.model.advice import describe
 from mqd.model.errors import Fault
-from mqd.sending.relays import make_router
-from mqd.sending.signer import Signer
 from mqd.worker.service import Worker
 
 
@@ -23,9 +21,7 @@ def inspect(settings: Config) -> None:
         Worker(settings, Clock())
         return
     make_transports(settings, Clock())
-    make_router(settings)
-    check_providers(settings)
-    Signer(settings.dkim, Clock())
+    check_settings(settings, Clock())
     tls_contexts(settings)
     for path in (settings.data_dir, settings.journal_file, settings.data_dir / "mqd.lock"):
         if obstacle := unwritable(path):

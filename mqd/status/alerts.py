@@ -3,6 +3,7 @@
 from typing import Any
 
 from mqd.clock import Clock
+from mqd.config.settings import Config
 from mqd.feedback.webhooks import Webhooks
 from mqd.model.errors import Trouble
 from mqd.model.times import SECOND
@@ -32,7 +33,7 @@ class Alerts:
         self._bad = await self._journal.read(events.failing)
         await self._periodic.run()
 
-    def reconfigured(self) -> None:
+    def reconfigure(self, config: Config) -> None:
         self._settled_at = self._clock.now() + SECOND  # relays take a moment to be started
         self._periodic.due_in(_EVERY)
 

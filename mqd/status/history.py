@@ -7,7 +7,7 @@ from typing import Any
 from mqd.clock import Clock
 from mqd.model.states import State
 from mqd.model.times import MINUTE, SECOND
-from mqd.sending.dispatch import Dispatcher
+from mqd.sending.activity import Activity
 from mqd.services.periodic import PeriodicTask
 from mqd.storage import reads
 from mqd.storage.journal import Journal
@@ -23,9 +23,9 @@ Sample = tuple[
 
 
 class History:
-    def __init__(self, journal: Journal, dispatcher: Dispatcher, clock: Clock) -> None:
+    def __init__(self, journal: Journal, activity: Activity, clock: Clock) -> None:
         self._journal = journal
-        self._rates = dispatcher.rates
+        self._rates = activity.rates
         self._clock = clock
         self._samples: dict[str, deque[Sample]] = {
             span: deque(maxlen=count) for span, (_, count) in _SPANS.items()

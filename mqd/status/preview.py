@@ -21,26 +21,25 @@ from mqd.model.records import (
     address_of,
     name_of,
 )
-from mqd.sending.mail_cache import MailCache
-from mqd.sending.signer import Signer
+from mqd.sending.composer import Composer
 
 _RAW_UP_TO = 1 << 20
 _IMAGES_UP_TO = 5 << 20
 
 
 async def show(
-    message: Message, content: Content, delivery: Delivery, mail_cache: MailCache, signer: Signer | None
+    message: Message, content: Content, delivery: Delivery, composer: Composer, *, signed: bool
 ) -> dict[str, Any]:
-    """With a `signer`, `raw` is signed."""
-    mail = await asyncio.to_thread(mail_cache.compose_preview, message, content)
+    """With `signed`, `raw` has its DKIM signatures."""
+    mail = await asyncio.to_thread(composer.compose_preview, message, content)
     pieces = mail.copy(delivery, Abilities())
-    if signer and (signing := signer.sign(mail.sender, pieces)):
+    if signed and (signing := composer.sign(mail.sender, pieces)):
         await signing
     if content.extras and content.extras.raw:
         shown, files = await asyncio.to_thread(_of_raw_mail, content.extras.raw.data, content)
     else:
-        shown, files = _of_composed_mail(mail, delivery, content, mail_cache)
-    size, disk_guard, attachments = sum(map(len, pieces)), _IMAGES_UP_TO, []
+        shown, files = _of_composed_mail(mail, delivery, content, composer)
+    size, allowance, attachments = sum(map(len, pieces)), _IMAGES_UP_TO, []
     for each in files:
         inline = is_inline(each, shown["html"])
         attachments.append(
@@ -51,7 +50,7 @@ async def show(
                 "inline": inline,
             }
         )
-        if inline and (disk_guard := disk_guard - len(each.content)) >= 0:
+        if inline and (allowance := allowance - len(each.content)) >= 0:
             attachments[-1] |= {
                 "content_id": each.content_id,
                 "content": base64.b64encode(each.content).decode(),
@@ -67,10 +66,10 @@ def written(mailboxes: list[Mailbox]) -> list[str]:
 
 
 def _of_composed_mail(
-    mail: ComposedMail, delivery: Delivery, content: Content, mail_cache: MailCache
+    mail: ComposedMail, delivery: Delivery, content: Content, composer: Composer
 ) -> tuple[dict[str, Any], list[Attachment]]:
     extras = content.extras or Extras()
-    name = content.sender_name if content.sender else mail_cache.default_sender[1]
+    name = content.sender_name if content.sender else composer.default_sender[1]
     addressing: dict[str, list[Mailbox]] = {
         "from": [(mail.sender, name or "")],
         "to": extras.to if extras.together else [(delivery.address, delivery.name or "")],

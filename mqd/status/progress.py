@@ -10,10 +10,14 @@ from typing import Any, NamedTuple
 from mqd.clock import Clock
 from mqd.jobs.verbs import Jobs
 from mqd.model.errors import Trouble
+from mqd.model.records import Delivery
 from mqd.model.states import Lane
 from mqd.model.times import MINUTE, SECOND, iso
+from mqd.scheduler.lanes import Scheduler
 from mqd.scheduler.traits import FEW
+from mqd.sending.activity import Activity
 from mqd.sending.dispatch import Dispatcher
+from mqd.sending.leases import Leases
 from mqd.sending.relays import Relays
 from mqd.storage import deferred as deferred_mail
 from mqd.storage.deferred import MOST_COUNTED, Deferred
@@ -34,17 +38,28 @@ class Snapshot(NamedTuple):
 
 class Progress:
     def __init__(
-        self, journal: Journal, dispatcher: Dispatcher, relays: Relays, jobs: Jobs, clock: Clock
+        self,
+        journal: Journal,
+        scheduler: Scheduler[Delivery],
+        leases: Leases,
+        dispatcher: Dispatcher,
+        activity: Activity,
+        relays: Relays,
+        jobs: Jobs,
+        clock: Clock,
     ) -> None:
         self._journal = journal
+        self._scheduler = scheduler
+        self._leases = leases
         self._dispatcher = dispatcher
+        self._activity = activity
         self._relays = relays
         self._jobs = jobs
         self._clock = clock
         self._started_at = clock.now()
 
     async def snapshot(self) -> Snapshot:
-        flows = self._dispatcher.scheduler.shared_flows()
+        flows = self._scheduler.shared_flows()
         deferred = await self._journal.read(deferred_mail.summary, flows, self._clock.now())
         now, relays = self._clock.now(), self._relays.status(is_mail_deferred=deferred is not None)
         shown = deferred and {
@@ -61,8 +76,7 @@ class Progress:
         return Snapshot(relays, shown, trouble, self._buried_jobs())
 
     def _silence(self, now: int) -> Trouble | None:
-        dispatcher = self._dispatcher
-        on_wire, leased_at = len(dispatcher.scheduler.leased), dispatcher.last_leased_at
+        on_wire, leased_at = len(self._leases.active), self._dispatcher.last_leased_at
         if self._attempts(now) or not (on_wire and leased_at and now - leased_at > MINUTE):
             return None
         return Trouble(
@@ -74,12 +88,12 @@ class Progress:
     def _long_wait(self, now: int) -> Trouble | None:
         """A long list takes hours by its nature, so bulk mail may wait as long as mail keeps leaving."""
         attempts = self._attempts(now)
-        for (line, lane), ready_at in self._dispatcher.scheduler.oldest_ready(now).items():
+        for (queue, lane), ready_at in self._scheduler.oldest_ready(now).items():
             if now - max(ready_at, self._started_at) < _LONG_WAIT or (
                 lane == Lane.BULK and attempts >= _SLOW
             ):
                 continue
-            if not self._relays.is_at_a_limit(line, lane):
+            if not self._relays.is_at_a_limit(queue, lane):
                 return Trouble(
                     f"{Lane(lane).name.lower()} mail has waited {(now - ready_at) // MINUTE:,} minutes, "
                     f"and no `rate` explains that; {attempts:,} mails were tried in the last minute",
@@ -123,7 +137,7 @@ class Progress:
         )
 
     def _attempts(self, now: int) -> int:
-        rates = self._dispatcher.rates
+        rates = self._activity.rates
         return sum(rates[name].last(MINUTE // SECOND, now) for name in ("sent", "deferred", "failed"))
 
     def _iso(self, moment: int) -> str | None:

@@ -10,14 +10,17 @@ from msgspec.structs import replace
 
 from mqd.clock import Clock
 from mqd.mail import address
+from mqd.mail.signed_tokens import SignedTokens
 from mqd.model import times
 from mqd.model.errors import Gone, Invalid, NotFound, Unavailable
-from mqd.model.ids import POSITION_BITS, POSITION_MASK, from_uuid, message_number
+from mqd.model.ids import delivery_at, from_uuid, message_number, position_of
 from mqd.model.keys import Key, Scope
 from mqd.model.records import Content, Delivery, Message, address_of
 from mqd.model.states import Blame, Lane, State, StopFlag
 from mqd.model.times import SECOND, iso
-from mqd.sending.dispatch import Dispatcher
+from mqd.sending.activity import Activity
+from mqd.sending.composer import Composer
+from mqd.sending.leases import Leases
 from mqd.status import preview
 from mqd.status.estimates import Estimates
 from mqd.storage import contents, reads, search
@@ -55,16 +58,19 @@ class Records:
     def __init__(
         self,
         journal: Journal,
-        dispatcher: Dispatcher,
+        leases: Leases,
+        activity: Activity,
+        composer: Composer,
+        tokens: SignedTokens,
         estimates: Estimates,
         clock: Clock,
     ) -> None:
         self._journal = journal
-        self._dispatcher = dispatcher
+        self._composer = composer
         self._estimates = estimates
-        self._feed = dispatcher.feed
-        self._signed_tokens = dispatcher.mail_cache.tokens
-        self._leased = dispatcher.scheduler.leased
+        self._activity = activity
+        self._tokens = tokens
+        self._leases = leases
         self._clock = clock
         self._closing = False
 
@@ -72,10 +78,10 @@ class Records:
         summary = await self.find(key, public_id)
         message = summary.message
         queued, finish_at = summary.counts[State.QUEUED], None
-        leased = sum(delivery_id >> POSITION_BITS == message.id for delivery_id in self._leased)
+        leased = self._leases.count_in(message.id)
         if queued and self._estimates.applies_to(message):
             finish_at = await self._estimates.finish_at(
-                Waiting(message, summary.sender, "", queued, summary.halts)
+                Waiting(message, summary.sender, "", queued, summary.stop_flags)
             )
         return {
             "id": message.public_id,
@@ -85,8 +91,8 @@ class Records:
             "accepted": message.accepted,
             "counts": with_sending(summary.counts, leased),
             "tags": summary.tags,
-            "paused": StopFlag.PAUSED in summary.halts and StopFlag.CANCELLED not in summary.halts,
-            "cancelled": StopFlag.CANCELLED in summary.halts,
+            "paused": StopFlag.PAUSED in summary.stop_flags and StopFlag.CANCELLED not in summary.stop_flags,
+            "cancelled": StopFlag.CANCELLED in summary.stop_flags,
             "created_at": iso(message.created_at),
             "send_at": iso(message.send_at),
             "expires_at": iso(message.expires_at),
@@ -102,7 +108,7 @@ class Records:
 
     async def preview(self, key: Key, public_id: str, position: int) -> dict[str, Any]:
         message = (await self.find(key, public_id)).message
-        delivery_id = message.id << POSITION_BITS | position
+        delivery_id = delivery_at(message.id, position)
         found = (
             await self._journal.read(search.recipient, delivery_id) if position < message.accepted else None
         )
@@ -112,7 +118,7 @@ class Records:
         content, is_dropped = await self._content(message)
         if is_dropped:
             raise Gone("the content of this message has been dropped, and only its record is kept", "id")
-        return await preview.show(message, content, delivery, self._dispatcher.mail_cache, None)
+        return await preview.show(message, content, delivery, self._composer, signed=False)
 
     async def choose(self, key: Key, asked: Choice) -> Filter:
         chosen = Filter(key=None if key.scope is Scope.ADMIN else key.id, state=asked.state, tag=asked.tag)
@@ -134,15 +140,15 @@ class Records:
     async def tail(self, chosen: Filter, cursor: int | None, wait: int) -> dict[str, Any]:
         """The recipients that something has happened to since `cursor`, as they stand now, the oldest
         first."""
-        feed, deadline = self._feed, self._clock.now() + wait
-        recent, skipped = feed.recent, 0
-        if cursor is None or cursor > feed.events:
-            cursor = max(0, feed.events - _FIRST_EVENTS)
+        activity, deadline = self._activity, self._clock.now() + wait
+        recent, skipped = activity.recent, 0
+        if cursor is None or cursor > activity.events:
+            cursor = max(0, activity.events - _FIRST_EVENTS)
         while True:
             if wait:
                 # So that a busy queue is read in batches.
                 await asyncio.sleep(min(_LOOK_AGAIN, wait / SECOND))
-            fresh, cursor = feed.events - cursor, feed.events
+            fresh, cursor = activity.events - cursor, activity.events
             skipped += max(0, fresh - len(recent))
             order = {each: number for number, each in enumerate(list(recent)[-fresh:])} if fresh else {}
             items = (
@@ -151,15 +157,13 @@ class Records:
                 else []
             )
             if items or skipped or self._closing or self._clock.now() >= deadline:
-                items.sort(
-                    key=lambda item: order[message_number(item["id"]) << POSITION_BITS | item["position"]]
-                )
+                items.sort(key=lambda item: order[delivery_at(message_number(item["id"]), item["position"])])
                 return {"items": items, "cursor": cursor, "skipped": skipped}
 
     async def page(self, chosen: Filter, cursor: str | None = None, limit: int = PAGE) -> dict[str, Any]:
         if cursor is not None and not re.fullmatch(r"[0-9a-f]{1,15}", cursor):
             raise Invalid("cursor must be one that an earlier page gave", "cursor")
-        leased = set(self._leased)
+        leased = set(self._leases.active)
         if chosen.state is State.SENDING:
             chosen = replace(
                 chosen, state=State.QUEUED, among=list(leased.intersection(chosen.among or leased))
@@ -185,10 +189,10 @@ class Records:
 
     def stop_waiting(self) -> None:
         self._closing = True
-        self._feed.tell_all()
+        self._activity.wake_all()
 
     async def _all_tried(self, message: Message, deadline: int) -> bool:
-        with self._feed.watching(message.id) as news:
+        with self._activity.watching(message.id) as news:
             timer = self._clock.call_at(deadline + 1, news.set)
             try:
                 while await self._journal.read(reads.has_untried, message):
@@ -224,9 +228,15 @@ class Records:
 
     def _item(self, row: Row, leased: bool) -> dict[str, Any]:
         attempts = [
-            {"at": iso(at), "relay": relay, "blame": blame, "charged": bool(charged), "reply": reply}
-            for _, at, relay, blame, charged, reply in sorted(row.setbacks)
-            if relay
+            {
+                "at": iso(each.at),
+                "relay": each.relay,
+                "blame": each.blame,
+                "charged": bool(each.charged),
+                "reply": each.reply,
+            }
+            for each in row.failed_attempts
+            if each.relay
         ]
         if row.sent_at is not None:
             attempts.append(
@@ -238,14 +248,14 @@ class Records:
         return {
             "id": row.public_id,
             "message_id": row.message_id
-            or self._signed_tokens.message_id(row.token, row.accepted, row.id, row.id_domain),
-            "position": row.id & POSITION_MASK,
+            or self._tokens.message_id(row.token, row.accepted, row.id, row.id_domain),
+            "position": position_of(row.id),
             "recipient": row.address,
             "subject": row.subject,
             "created_at": iso(row.created_at),
             "state": State.SENDING if queued and leased else row.state,
-            "paused": queued and bool(row.paused or row.halts & _PAUSED),
-            "scheduled": queued and bool(row.halts & _SCHEDULED),
+            "paused": queued and bool(row.stop_flags or row.message_stop_flags & _PAUSED),
+            "scheduled": queued and bool(row.message_stop_flags & _SCHEDULED),
             "sent_at": iso(row.sent_at),
             "failed_at": iso(row.failed_at),
             "failed_times": row.failed_times,

@@ -13,15 +13,16 @@ from mqd.jobs.verbs import Jobs
 from mqd.model.errors import Trouble
 from mqd.model.states import State
 from mqd.model.times import SECOND, iso
-from mqd.sending.dispatch import Dispatcher
+from mqd.scheduler.retry import RetryRules
+from mqd.sending.activity import Activity
+from mqd.sending.leases import Leases
 from mqd.sending.relays import Relays
 from mqd.sending.workers import Workers
 from mqd.services.disk_guard import DiskGuard
 from mqd.status.estimates import Estimates
 from mqd.status.progress import Progress, Snapshot
 from mqd.status.records import with_sending
-from mqd.storage import reads
-from mqd.storage import stops as halts
+from mqd.storage import reads, stops
 from mqd.storage.journal import Journal
 
 _MESSAGES_SHOWN = 20
@@ -32,8 +33,11 @@ _PAUSED_RECIPIENTS_COUNTED = 1000
 class Stats:
     def __init__(
         self,
+        *,
         journal: Journal,
-        dispatcher: Dispatcher,
+        leases: Leases,
+        activity: Activity,
+        rules: RetryRules,
         estimates: Estimates,
         relays: Relays,
         progress: Progress,
@@ -46,7 +50,9 @@ class Stats:
         clock: Clock,
     ) -> None:
         self._journal = journal
-        self._dispatcher = dispatcher
+        self._leases = leases
+        self._activity = activity
+        self._rules = rules
         self._estimates = estimates
         self._relays = relays
         self._progress = progress
@@ -63,9 +69,9 @@ class Stats:
         stored, oldest, paused = await self._stored()
         lists = await self._estimates.lists()
         progress = await self._progress.snapshot()
-        now, wall, rates = self._clock.now(), self._clock.wall(), self._dispatcher.rates
+        now, wall, rates = self._clock.now(), self._clock.wall(), self._activity.rates
         workers = self._workers.status()
-        free, shortage = self._disk_guard.status()
+        _, shortage = self._disk_guard.status()
         held = await self._held()
         webhooks = await self._webhooks.status()
         trouble = [
@@ -81,7 +87,7 @@ class Stats:
             "running": True,
             "problems": [f"{each.cause}. {each.fix}" for each in trouble],
             "trouble": trouble,
-            "mail": with_sending(stored, len(self._dispatcher.scheduler.leased)),
+            "mail": with_sending(stored, len(self._leases.active)),
             "last_minute": {name: rate.last(60, now) for name, rate in rates.items()},
             "since_start": {name: rate.total for name, rate in rates.items()},
             "oldest_waiting": oldest and {"since": iso(oldest), "seconds": max(0, wall - oldest) / SECOND},
@@ -94,8 +100,7 @@ class Stats:
             "jobs": self._jobs.totals(),
             "queues": self._jobs.status()[:_QUEUES_SHOWN],
             **paused,
-            "disk": {"free": free, "min_free": int(self._disk_guard.settings.min_free)}
-            | await self._disk_guard.dropped(),
+            "disk": await self._disk_guard.figures(),
             "version": __version__,
             "started_at": iso(self._started_at),
         }
@@ -105,7 +110,7 @@ class Stats:
         (counts, oldest), messages, recipients = await self._journal.read(
             lambda db: (
                 reads.totals(db),
-                halts.paused(db, _MESSAGES_SHOWN),
+                stops.paused(db, _MESSAGES_SHOWN),
                 reads.paused_recipients(db, _PAUSED_RECIPIENTS_COUNTED),
             )
         )
@@ -114,7 +119,7 @@ class Stats:
 
     async def _held(self) -> list[dict[str, Any]]:
         """The unfinished messages that a relay keeps refusing."""
-        streaks, held = self._dispatcher.judge.streaks, []
+        streaks, held = self._rules.streaks, []
         offset = self._clock.wall() - self._clock.now()
         for streak in [streak for streak in streaks.values() if streak.held][-_MESSAGES_SHOWN:]:
             summary = await self._journal.read(reads.summary, streak.message.id)
@@ -122,7 +127,7 @@ class Stats:
                 since = iso(streak.since + offset)
                 held.append({"id": streak.message.public_id, "since": since, "reply": streak.reply})
             else:
-                streaks.pop(streak.message.id, None)
+                self._rules.forget_streak(streak.message.id)
         return held
 
     def _disk_trouble(self, shortage: str | None) -> list[Trouble]:

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from mqd.model.ids import POSITION_BITS, POSITION_MASK
+from mqd.model.ids import delivery_at, last_delivery, message_of
 from mqd.model.records import Delivery
-from mqd.storage import writes
+from mqd.storage import events, flows
+from mqd.storage.triggers import NOW
 
 REPLY = "mqd could not read this recipient from its journal; its log says why"
 
@@ -30,20 +31,20 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _TOKEN = re.compile(rf"{_STRING.pattern}|[\[\]{{}},]")
 
 
-class Refill(NamedTuple):
+class Found(NamedTuple):
     deliveries: list[Delivery]
     horizon: tuple[int, int] | None
     error: Exception | None = None  # that made some recipients fail
 
 
-def read_window(db: sqlite3.Connection, flow: int, after: tuple[int, int], count: int) -> Refill:
-    """Like `writes.read_window`. After an error it gives no deliveries, and the caller must read again."""
+def read_window(db: sqlite3.Connection, flow: int, after: tuple[int, int], count: int) -> Found:
+    """Like `flows.read_window`. After an error it gives no deliveries, and the caller must read again."""
     try:
-        return Refill(*writes.read_window(db, flow, after, count))
+        return Found(*flows.read_window(db, flow, after, count))
     except Exception as error:
         if not (_is_bad_data(error) and (_fail_rows(db, flow, after, count) or _expand_slowly(db, flow))):
             raise
-        return Refill([], after, error)
+        return Found([], after, error)
 
 
 def _is_bad_data(error: Exception) -> bool:
@@ -59,7 +60,7 @@ def _fail_rows(db: sqlite3.Connection, flow: int, after: tuple[int, int], count:
     found = False
     for (delivery_id,) in db.execute(query, (flow, *after, count)).fetchall():
         try:
-            writes.read_deliveries(db, "SELECT * FROM deliveries WHERE id = :id", {"id": delivery_id})
+            flows.read_deliveries(db, "SELECT * FROM deliveries WHERE id = :id", {"id": delivery_id})
         except Exception as error:
             if not _is_bad_data(error):
                 raise
@@ -70,34 +71,34 @@ def _fail_rows(db: sqlite3.Connection, flow: int, after: tuple[int, int], count:
 
 def _expand_slowly(db: sqlite3.Connection, flow: int) -> bool:
     """Turn the flow's next chunk into rows, one by one. Returns whether it has a chunk."""
-    if (chunk := writes.next_chunk(db, flow)) is None:
+    if (chunk := flows.next_chunk(db, flow)) is None:
         return False
-    message = chunk >> POSITION_BITS
+    message = message_of(chunk)
     stored, end = db.execute(
         """SELECT CAST(recipients AS BLOB), coalesce(
             (SELECT min(id) FROM chunks WHERE id > :chunk AND id <= :last), :last)
         FROM chunks WHERE id = :chunk""",
-        {"chunk": chunk, "last": chunk | POSITION_MASK},
+        {"chunk": chunk, "last": last_delivery(message)},
     ).fetchone()
     accepted, next_row = db.execute(
         "SELECT accepted, (SELECT min(id) FROM deliveries WHERE id > ?) FROM messages WHERE id = ?",
         (chunk, message),
     ).fetchone()
-    end = min(end, next_row or end, (message << POSITION_BITS) + accepted)
+    end = min(end, next_row or end, delivery_at(message) + accepted)
     entries = _entries(stored.decode(errors="replace"))
     db.execute("DELETE FROM chunks WHERE id = ?", (chunk,))
     for delivery_id in range(chunk, end):
         entry = next(entries, "")
-        if not _expand_one(db, delivery_id, entry, flow):
-            _expand_one(db, delivery_id, json.dumps(_address_in(entry)), flow)
+        if not _expand_one(db, delivery_id, entry):
+            _expand_one(db, delivery_id, json.dumps(_address_in(entry)))
             _fail(db, delivery_id)
     return True
 
 
-def _expand_one(db: sqlite3.Connection, delivery_id: int, entry: str, flow: int) -> bool:
+def _expand_one(db: sqlite3.Connection, delivery_id: int, entry: str) -> bool:
     db.execute("INSERT INTO chunks VALUES (?, ?)", (delivery_id, f"[{entry.strip() or 'null'}]"))
     try:
-        writes.expand_chunk(db, delivery_id, flow)
+        flows.expand_chunk(db, delivery_id)
     except sqlite3.Error as error:
         if not _is_bad_data(error):
             raise
@@ -125,7 +126,8 @@ def _address_in(entry: str) -> str:
 
 def _fail(db: sqlite3.Connection, delivery_id: int) -> None:
     db.execute(
-        """UPDATE deliveries SET state = 'failed', flow = NULL, ready_at = NULL, reply = ?,
-            failed_at = (SELECT wall FROM commit_time), failed_times = failed_times + 1 WHERE id = ?""",
+        f"""UPDATE deliveries SET state = 'failed', flow = NULL, ready_at = NULL, reply = ?,
+            failed_at = {NOW}, failed_times = failed_times + 1 WHERE id = ?""",
         (REPLY, delivery_id),
     )
+    events.add(db, "mail.failed", delivery_id, REPLY)

@@ -6,13 +6,14 @@ values. The sender, the subject and the To, Cc and Reply-To addresses are part o
 
 import json
 import sqlite3
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from mqd.model.records import Mailbox
-from mqd.storage.writes import in_slices
+from mqd.storage import rows
+from mqd.storage.messages import ContentRow
 
 _MOST_EXAMINED = 2000  # messages in one step
 _LEAST_SIZE = 4096  # that a content counts as in a step, so that a step of tiny ones is short too
@@ -30,12 +31,16 @@ _NEXT_FINISHED = """coalesce(
 
 
 class _Addressing(Struct, omit_defaults=True, gc=False):
-    """The fields of `model.Extras` that are kept. Decoding skips all the others."""
+    """The fields of `Extras` that are kept. Decoding skips all the others."""
 
     together: bool = False
     to: list[Mailbox] = []
     cc: list[Mailbox] = []
     reply_to: list[Mailbox] = []
+
+
+class _DroppedRow(ContentRow, kw_only=True, gc=False):
+    dropped_at: int
 
 
 class Reclaimed(NamedTuple):
@@ -52,17 +57,23 @@ def drop(db: sqlite3.Connection, messages: list[int], wall: int) -> None:
     """Drop the content of these messages. The caller must know that none of them will be sent again."""
     chosen = "FROM contents WHERE id IN (SELECT value FROM json_each(?)) AND dropped_at IS NULL"
     ids = json.dumps(messages)
-    kept: list[Any] = []
-    for *record, extras in db.execute(
-        f"SELECT id, sender, sender_name, id_domain, subject, extras {chosen}", (ids,)
-    ):
-        kept += (*record, "", extras and _addressing_in(extras), wall)
+    found = db.execute(f"SELECT id, sender, sender_name, id_domain, subject, extras {chosen}", (ids,))
+    kept = [
+        _DroppedRow(
+            id=message,
+            sender=sender,
+            sender_name=sender_name,
+            id_domain=id_domain,
+            subject=subject,
+            body="",
+            extras=extras and _addressing_in(extras),
+            dropped_at=wall,
+        )
+        for message, sender, sender_name, id_domain, subject, extras in found
+    ]
     # An UPDATE would leave the pages nearly empty but still in use. SQLite merges pages only on DELETE.
     db.execute(f"DELETE {chosen}", (ids,))
-    insert = """INSERT INTO contents (id, sender, sender_name, id_domain, subject, body, extras, dropped_at)
-        VALUES {rows}"""
-    for statement in in_slices(insert, 8, kept):
-        db.execute(*statement)
+    rows.insert(db, "contents", kept)
 
 
 def dropped_at(db: sqlite3.Connection, message: int) -> int | None:

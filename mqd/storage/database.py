@@ -1,9 +1,12 @@
-"""Opens the journal through aiosqlite, and runs whole functions on a connection's thread."""
+"""Opens the journal through aiosqlite, and refuses a file that this release must not write to.
+
+A `Database` runs a whole function on its connection's thread, so that a transaction crosses threads once. It
+leans on aiosqlite passing `commit` to that thread untouched, which tests/test_libraries.py checks.
+"""
 
 import sqlite3
-import types
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -11,7 +14,7 @@ from typing import Any, Self, TypeVar
 import aiosqlite
 
 from mqd.model.errors import Fault
-from mqd.storage import schema, triggers
+from mqd.storage import events, migrations, schema, transaction, triggers
 
 T = TypeVar("T")
 
@@ -45,7 +48,7 @@ class Database:
                 calls.popleft()(self)
 
         self._connection = aiosqlite.connect(
-            _uri(path, mode), uri=True, factory=Connection, isolation_level=None, cached_statements=192
+            _uri(path, mode), uri=True, factory=Connection, isolation_level=None, cached_statements=256
         )
 
     async def open(self) -> Self:
@@ -54,28 +57,15 @@ class Database:
         await self._connection.executescript("PRAGMA automatic_index = OFF")
         return self
 
-    async def run(
-        self, function: Callable[..., T], *args: Any, once_sent: Callable[[], object] | None = None
-    ) -> T:
-        """`once_sent` is called when the thread has the work, before any other task runs."""
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        """Call `function(connection, *args)` on the connection's thread."""
         result: list[T] = []
         self._calls.append(lambda db: result.append(function(db, *args)))
-        work = self._connection.commit()
-        await (_interrupted(work, once_sent) if once_sent else work)
+        await self._connection.commit()
         return result[0]
 
     async def close(self) -> None:
         await self._connection.close()
-
-
-@types.coroutine
-def _interrupted(
-    work: Coroutine[Any, Any, None], at_first_wait: Callable[[], object]
-) -> Generator[Any, Any, None]:
-    awaited = work.send(None)
-    at_first_wait()
-    yield awaited
-    yield from work.__await__()
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:
@@ -87,8 +77,8 @@ def prepare_for_writing(db: sqlite3.Connection, log_size: int) -> None:
     db.executescript(
         f"PRAGMA wal_autocheckpoint = {log_size // 4096}; PRAGMA journal_size_limit = {2 * log_size}"
     )
-    schema.migrate(db)
-    db.executescript(triggers.SCRIPT)
+    migrations.migrate(db)
+    db.executescript(triggers.SCRIPT + events.SCRIPT + transaction.SCRIPT)
 
 
 def inspect(path: Path) -> None:
@@ -109,10 +99,10 @@ def inspect(path: Path) -> None:
         (application,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
         (tables,) = db.execute("SELECT count(*) FROM sqlite_master").fetchone()
-        if tables and version > len(schema.MIGRATIONS):
+        if tables and version > len(migrations.MIGRATIONS):
             raise Fault(
                 f"{path} was written by a newer release (format {version}; this one reads up to "
-                f"{len(schema.MIGRATIONS)}) and was left untouched; upgrade mqd"
+                f"{len(migrations.MIGRATIONS)}) and was left untouched; upgrade mqd"
             )
         if tables and application != schema.APPLICATION_ID:
             raise Fault(f"{path} is not an mqd journal and was left untouched")

@@ -21,7 +21,7 @@ def summary(db: sqlite3.Connection, flows: list[int], now: int) -> Deferred | No
         """SELECT d.reply, count(*), min(d.ready_at), min(d.held_since) FROM (
             SELECT reply, ready_at, held_since FROM json_each(?) f
             CROSS JOIN deliveries INDEXED BY deliveries_due
-            ON state = 'queued' AND flow = f.value AND ready_at > ? WHERE setbacks LIMIT ?
+            ON state = 'queued' AND flow = f.value AND ready_at > ? WHERE failed_attempts LIMIT ?
         ) d GROUP BY d.reply ORDER BY 2 DESC""",
         (json.dumps(flows), now, MOST_COUNTED),
     ).fetchall()

@@ -1,4 +1,8 @@
-"""The events that webhooks have yet to be told. Each endpoint has a cursor in the one log."""
+"""The log of events that webhooks have yet to be told. Each endpoint has a cursor in this one log.
+
+An event is written in the same transaction as the change that it tells of, so a crash cannot lose one. Only
+the types that some webhook wants are written, so a daemon with no webhooks pays almost nothing.
+"""
 
 import json
 import sqlite3
@@ -8,38 +12,12 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from mqd.model.ids import POSITION_BITS
+from mqd.model.ids import sql_message_of
+from mqd.storage.triggers import NOW
 
 STEP = 5000
 
-_NOW = "(SELECT wall FROM commit_time)"
-_ISO = "strftime('%Y-%m-%dT%H:%M:%fZ', e.at / 1000.0, 'unixepoch')"
-
-# They exist only while there is a webhook, so that other daemons pay nothing.
-_TRIGGERS = {
-    "tell_state": f"""AFTER UPDATE OF state ON deliveries
-        WHEN new.state != old.state AND new.state != 'bounced' AND 'mail.' || new.state IN wanted_events BEGIN
-        INSERT INTO events (type, at, delivery, reply) VALUES ('mail.' || new.state, {_NOW}, new.id,
-            iif(new.state = 'sent', NULL, new.reply));
-        END""",
-    "tell_bounce": f"""AFTER UPDATE OF report_kind ON deliveries
-        WHEN new.state = 'bounced' AND 'mail.bounced' IN wanted_events BEGIN
-        INSERT INTO events (type, at, delivery, reply, report_kind, is_unproven)
-        VALUES ('mail.bounced', {_NOW}, new.id, new.report, new.report_kind, new.report_is_unproven);
-        END""",
-    "tell_deferral": f"""AFTER UPDATE OF failed_times ON deliveries
-        WHEN new.state = 'queued' AND new.failed_times > old.failed_times
-            AND 'mail.deferred' IN wanted_events BEGIN
-        INSERT INTO events (type, at, delivery, reply) VALUES ('mail.deferred', {_NOW}, new.id, new.reply);
-        END""",
-    "tell_chunks": f"""AFTER UPDATE OF state ON lists
-        WHEN new.state = 'expired' AND 'mail.expired' IN wanted_events BEGIN
-        INSERT INTO events (type, at, detail)
-        SELECT 'mail.expired', {_NOW},
-            json_object('id', printf('%010x', id) || token, 'recipient', NULL, 'count', new.waiting)
-        FROM messages WHERE id = new.id;
-        END""",
-}
+SCRIPT = "CREATE TEMP TABLE wanted_events (type TEXT PRIMARY KEY) WITHOUT ROWID;"
 
 
 class Span(NamedTuple):
@@ -48,11 +26,10 @@ class Span(NamedTuple):
     oldest_at: int | None
 
 
-class MailEvent(Struct, array_like=True, gc=False):
+class MailEvent(Struct, gc=False):
     """What an event says of one recipient."""
 
     delivery_id: int
-    public_id: str
     token: str
     accepted: int
     message_id: str | None
@@ -65,10 +42,10 @@ class MailEvent(Struct, array_like=True, gc=False):
     is_unproven: int
 
 
-class Event(Struct, array_like=True, gc=False):
-    id: str
+class Event(Struct, gc=False):
+    id: int
     type: str
-    timestamp: str
+    at: int
     detail: str | None  # its data as JSON, unless it is about a recipient on record
     mail: MailEvent | None
 
@@ -89,10 +66,6 @@ def subscribe(db: sqlite3.Connection, names: list[str], types: Collection[str]) 
     """
     db.execute("DELETE FROM wanted_events")
     db.executemany("INSERT INTO wanted_events VALUES (?)", [(each,) for each in types])
-    for name, text in _TRIGGERS.items():
-        db.execute(
-            f"CREATE TEMP TRIGGER IF NOT EXISTS {name} {text}" if names else f"DROP TRIGGER IF EXISTS {name}"
-        )
     cursors = dict(db.execute("SELECT name, cursor FROM webhooks").fetchall())
     gone = cursors.keys() - set(names)
     start = min((cursors[name] for name in gone), default=span(db).last)
@@ -108,13 +81,20 @@ def add(
     reply: str | None = None,
     detail: dict[str, Any] | None = None,
     *,
+    report_kind: str | None = None,
     is_unproven: bool = False,
 ) -> None:
     db.execute(
-        f"""INSERT INTO events (type, at, delivery, reply, detail, is_unproven)
-        SELECT ?, {_NOW}, ?, ?, ?, ? WHERE ? IN wanted_events""",
-        (kind, delivery_id, reply, detail and json.dumps(detail), is_unproven, kind),
+        f"""INSERT INTO events (type, at, delivery, reply, detail, report_kind, is_unproven)
+        SELECT ?, {NOW}, ?, ?, ?, ?, ? WHERE ? IN wanted_events""",
+        (kind, delivery_id, reply, detail and json.dumps(detail), report_kind, is_unproven, kind),
     )
+
+
+def sql_add(kind: str, delivery_id: str, reply: str, source: str) -> str:
+    """A statement that adds an event for each row of `source`. The other arguments are SQL expressions."""
+    return f"""INSERT INTO events (type, at, delivery, reply) SELECT {kind}, {NOW}, {delivery_id}, {reply}
+        FROM {source} WHERE EXISTS (SELECT 1 FROM wanted_events) AND {kind} IN wanted_events"""
 
 
 def failing(db: sqlite3.Connection) -> set[str]:
@@ -138,14 +118,15 @@ def after(db: sqlite3.Connection, cursor: int, count: int, types: Collection[str
         return None
     # One JSON value, because each row fetched gives up the GIL.
     (data,) = db.execute(
-        f"""SELECT json_group_array(json_array(
-            printf('evt_%x_%x', e.id, e.at), e.type, {_ISO}, e.detail,
-            json(iif(e.detail IS NOT NULL, NULL, json_array(
-                d.id, printf('%010x', m.id) || m.token, m.token, m.accepted, m.message_id, c.id_domain,
-                d.address, json(coalesce(m.tags, '[]')), nullif(d.relay, ''), coalesce(e.reply, d.reply),
-                e.report_kind, e.is_unproven)))))
+        f"""SELECT json_group_array(json_object(
+            'id', e.id, 'type', e.type, 'at', e.at, 'detail', e.detail,
+            'mail', json(iif(e.detail IS NOT NULL, NULL, json_object(
+                'delivery_id', d.id, 'token', m.token, 'accepted', m.accepted, 'message_id', m.message_id,
+                'id_domain', c.id_domain, 'recipient', d.address, 'tags', json(coalesce(m.tags, '[]')),
+                'relay', nullif(d.relay, ''), 'reply', coalesce(e.reply, d.reply),
+                'report_kind', e.report_kind, 'is_unproven', e.is_unproven)))))
         FROM events e LEFT JOIN deliveries d ON d.id = e.delivery
-        LEFT JOIN messages m ON m.id = d.id >> {POSITION_BITS} LEFT JOIN contents c ON c.id = m.id
+        LEFT JOIN messages m ON m.id = {sql_message_of("d.id")} LEFT JOIN contents c ON c.id = m.id
         WHERE e.id BETWEEN :first AND :last AND e.type IN (SELECT value FROM json_each(:types))
             AND (e.detail IS NOT NULL OR m.id IS NOT NULL)""",
         {"first": first, "last": last, "types": json.dumps(list(types))},

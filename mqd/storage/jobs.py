@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from mqd.model.jobs import BURIED, DELAYED, SPANS, Job, JobState, NewJob
-from mqd.storage.writes import in_slices
+from mqd.storage.rows import in_slices
 
 _PACK_SIZE = 64 << 10
 _PACK_JOBS = 32
@@ -25,6 +25,9 @@ _CHANGING = ("id", "ready_at", "priority", "delay", *_COUNTED)
 _INSERT = f"INSERT INTO jobs ({', '.join(_NEW)}) VALUES {{rows}}"
 _UPDATE = f"""UPDATE jobs SET {", ".join(f"{name} = v.column{n}" for n, name in enumerate(_CHANGING[1:], 2))}
     FROM (VALUES {{rows}}) v WHERE id = v.column1"""
+# A pack has the id of its first job, and its jobs have consecutive ids, so one seek finds any that is left.
+_DELETE_EMPTY_PACKS = """DELETE FROM packs WHERE id IN (SELECT value FROM json_each(?))
+    AND id IS NOT (SELECT pack FROM jobs WHERE jobs.id >= packs.id ORDER BY jobs.id LIMIT 1)"""
 _DELAYED = (
     f"jobs INDEXED BY jobs_delayed WHERE ready_at >= {DELAYED} AND ready_at < {BURIED} ORDER BY ready_at"
 )
@@ -92,6 +95,9 @@ def save(db: sqlite3.Connection, batch: list[list[Job]]) -> None:
 def delete(db: sqlite3.Connection, batch: list[list[Job]]) -> None:
     ids = msgspec.json.encode([job.id for jobs in batch for job in jobs]).decode()
     db.execute("DELETE FROM jobs WHERE id IN (SELECT value FROM json_each(?))", (ids,))
+    db.execute(
+        _DELETE_EMPTY_PACKS, (msgspec.json.encode({job.pack for jobs in batch for job in jobs}).decode(),)
+    )
 
 
 def set_pauses(db: sqlite3.Connection, batch: list[tuple[str, int | None, int | None]]) -> None:

@@ -22,6 +22,10 @@ def query_for(address: str | None, domain: str | None) -> str:
     return " AND ".join(f'"{term}"' for term in _TERM.findall(address or f"@{domain}"))
 
 
+def is_behind(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM unindexed LIMIT 1").fetchall())
+
+
 def catch_up(db: sqlite3.Connection) -> bool:
     """Index some rows. Says whether more are waiting."""
     (waiting,) = db.execute(

@@ -1,20 +1,25 @@
-"""Questions to the journal. They run on read-only connections, beside the writer."""
+"""Reads of whole messages and of totals. They run on read-only connections, beside the writer.
+
+Each is a few seeks on an index, so none gets slower as the record grows. Searches by filter are in
+`search.py`.
+"""
 
 import json
 import sqlite3
 from contextlib import closing
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from mqd.model.ids import PARKED, POSITION_BITS, POSITION_MASK, Flows, list_flow, main_flow
+from mqd.model import ids
+from mqd.model.ids import PARKED, Flows
 from mqd.model.records import Content, Extras, Message
 from mqd.model.states import STORED_STATES, State, StopFlag
-from mqd.storage.writes import Receipt
+from mqd.storage import rows
+from mqd.storage.messages import Receipt
 
-MESSAGE_COLUMNS = (
-    "m.id, m.token, m.key, m.lane, m.accepted, m.created_at, m.expires_at, m.send_at, m.message_id"
-)
+MESSAGE_COLUMNS = rows.columns_of(Message, "m")
 _WIDTH = len(Message.__struct_fields__)
 _COUNTS = ", ".join(STORED_STATES)
 
@@ -26,7 +31,7 @@ class Summary(Struct):
     sender: str | None
     subject: str
     finished_at: int | None
-    halts: StopFlag
+    stop_flags: StopFlag
     tags: list[str]
     counts: dict[State, int]
     content_dropped_at: int | None
@@ -37,7 +42,7 @@ class Waiting(Struct):
     sender: str | None
     subject: str
     queued: int
-    halts: StopFlag
+    stop_flags: StopFlag
 
 
 def starting_point(db: sqlite3.Connection) -> tuple[int, int, Flows]:
@@ -53,34 +58,38 @@ def starting_point(db: sqlite3.Connection) -> tuple[int, int, Flows]:
         ) SELECT flow FROM found WHERE flow IS NOT NULL""")
     flows = {flow for (flow,) in with_rows} - {PARKED}
     with_chunks = db.execute(
-        "SELECT id, lane FROM lists CROSS JOIN messages USING (id) WHERE state = 'queued' AND halts = 0"
+        "SELECT id, lane FROM lists CROSS JOIN messages USING (id) WHERE state = 'queued' AND stop_flags = 0"
     )
-    flows |= {list_flow(*row) for row in with_chunks}
-    return last_message, last_ready_at, {flow: _key_of(db, main_flow(flow)) for flow in flows}
+    flows |= {ids.list_flow(*row) for row in with_chunks}
+    return last_message, last_ready_at, {flow: _key_of(db, flow) for flow in flows}
 
 
 def _key_of(db: sqlite3.Connection, flow: int) -> int:
-    if flow < 0:
-        return -(flow >> 1)
-    return int(db.execute("SELECT total(key) FROM messages WHERE id = ?", (flow >> 1,)).fetchone()[0])
+    if not ids.is_list_flow(flow):
+        return ids.key_of(flow)
+    return int(db.execute("SELECT total(key) FROM messages WHERE id = ?", (ids.list_of(flow),)).fetchone()[0])
 
 
 def waiting_lists(db: sqlite3.Connection, with_rows: list[int], count: int) -> list[Waiting]:
     """The oldest lists that have recipients in chunks, or are among `with_rows`."""
-    query = f"""SELECT c.sender, c.subject, m.queued, m.halts, {MESSAGE_COLUMNS} FROM (
+    query = f"""SELECT c.sender, c.subject, m.queued, m.stop_flags, {MESSAGE_COLUMNS} FROM (
             SELECT id FROM lists WHERE state = 'queued' UNION SELECT value FROM json_each(?)
             ORDER BY 1 LIMIT ?
         ) l CROSS JOIN messages m ON m.id = l.id CROSS JOIN contents c ON c.id = m.id WHERE m.queued"""
-    rows = db.execute(query, (json.dumps(with_rows), count)).fetchall()
-    return [Waiting(Message(*row[4:]), row[0], row[1], row[2], StopFlag(row[3])) for row in rows]
+    return [
+        Waiting(Message(*message), sender, subject, queued, StopFlag(flags))
+        for sender, subject, queued, flags, *message in db.execute(
+            query, (json.dumps(with_rows), count)
+        ).fetchall()
+    ]
 
 
 def totals(db: sqlite3.Connection) -> tuple[dict[State, int], int | None]:
-    """Recipients by state, and since when the oldest one that is not halted has waited."""
-    paused = f"""SELECT 1 FROM deliveries INDEXED BY deliveries_paused WHERE paused AND state = 'queued'
-        AND id BETWEEN m.id << {POSITION_BITS} AND (m.id << {POSITION_BITS}) + {POSITION_MASK} LIMIT 1000"""
+    """Recipients by state, and since when the oldest one that is not stopped has waited."""
+    paused = f"""SELECT 1 FROM deliveries INDEXED BY deliveries_paused WHERE stop_flags AND state = 'queued'
+        AND id {ids.sql_deliveries_of("m.id")} LIMIT 1000"""
     oldest = f"""SELECT coalesce(send_at, created_at) FROM (
-            SELECT * FROM messages INDEXED BY messages_running WHERE halts = 0 AND finished_at IS NULL
+            SELECT * FROM messages INDEXED BY messages_running WHERE stop_flags = 0 AND finished_at IS NULL
             ORDER BY id LIMIT 1000
         ) m WHERE queued > (SELECT count(*) FROM ({paused})) LIMIT 1"""
     *counts, created_at = db.execute(f"SELECT {_COUNTS}, ({oldest}) FROM totals").fetchone()
@@ -94,21 +103,21 @@ def unexpanded(db: sqlite3.Connection) -> int:
 
 def summary(db: sqlite3.Connection, message: int) -> Summary | None:
     row = db.execute(
-        f"""SELECT {MESSAGE_COLUMNS}, c.sender, c.subject, m.finished_at, m.halts, m.tags, c.dropped_at,
+        f"""SELECT {MESSAGE_COLUMNS}, c.sender, c.subject, m.finished_at, m.stop_flags, m.tags, c.dropped_at,
             {_COUNTS}
         FROM messages m CROSS JOIN contents c USING (id) WHERE m.id = ?""",
         (message,),
     ).fetchone()
     if row is None:
         return None
-    sender, subject, finished_at, halts, tags, dropped_at, *counts = row[_WIDTH:]
+    sender, subject, finished_at, stop_flags, tags, dropped_at, *counts = row[_WIDTH:]
     by_state = dict(zip(STORED_STATES, counts, strict=True))
     return Summary(
         Message(*row[:_WIDTH]),
         sender,
         subject,
         finished_at,
-        StopFlag(halts),
+        StopFlag(stop_flags),
         json.loads(tags or "[]"),
         by_state,
         dropped_at,
@@ -121,12 +130,13 @@ def contents(db: sqlite3.Connection, messages: list[int], budget: int) -> list[t
     A content that has been dropped comes with an empty body, and with only the addressing of its extras.
     """
     found = []
-    query = f"""SELECT {MESSAGE_COLUMNS}, c.sender, c.sender_name, c.id_domain, c.subject, c.body, c.extras
+    query = f"""SELECT {MESSAGE_COLUMNS}, {rows.columns_of(Content, "c")}
         FROM json_each(?) j CROSS JOIN messages m ON m.id = j.value CROSS JOIN contents c ON c.id = m.id"""
-    with closing(db.execute(query, (json.dumps(messages),))) as rows:
-        for row in rows:
+    with closing(db.execute(query, (json.dumps(messages),))) as cursor:
+        for row in cursor:
             content = Content(*row[_WIDTH:])
-            content.extras = row[-1] and _decode_extras(row[-1])
+            stored: Any = content.extras
+            content.extras = stored and _decode_extras(stored)
             found.append((Message(*row[:_WIDTH]), content))
             budget -= content.size
             if budget <= 0:
@@ -142,17 +152,17 @@ def receipt(db: sqlite3.Connection, key: int, idempotency_key: str) -> Receipt |
 
 def has_untried(db: sqlite3.Connection, message: Message) -> bool:
     """Whether a recipient still waits for the result of its first attempt."""
-    first = message.id << POSITION_BITS
     query = """SELECT EXISTS (SELECT 1 FROM lists WHERE id = ? AND state = 'queued') OR (
         SELECT 1 FROM deliveries INDEXED BY deliveries_unsent
-        WHERE state != 'sent' AND state = 'queued' AND id BETWEEN ? AND ? AND setbacks = 0
+        WHERE state != 'sent' AND state = 'queued' AND id BETWEEN ? AND ? AND failed_attempts = 0
         ORDER BY id DESC)"""
-    return bool(db.execute(query, (message.id, first, first | POSITION_MASK)).fetchone()[0])
+    values = (message.id, ids.delivery_at(message.id), ids.last_delivery(message.id))
+    return bool(db.execute(query, values).fetchone()[0])
 
 
 def paused_recipients(db: sqlite3.Connection, most: int) -> int:
     query = (
         "SELECT count(*) FROM (SELECT 1 FROM deliveries INDEXED BY "
-        "deliveries_paused WHERE paused AND state = 'queued' LIMIT ?)"
+        "deliveries_paused WHERE stop_flags AND state = 'queued' LIMIT ?)"
     )
     return int(db.execute(query, (most,)).fetchone()[0])

@@ -1,14 +1,14 @@
-"""What outlives a restart about relays and workers: usage of limits, pauses, and remote leases."""
+"""Stores what must outlive a restart about relays and workers: usage of rates, pauses, and remote leases."""
 
 import json
 import sqlite3
 from collections import Counter
 from typing import NamedTuple
 
-from mqd.model.ids import POSITION_BITS
+from mqd.model.ids import message_of
 from mqd.model.records import Delivery, Message
+from mqd.storage import flows
 from mqd.storage.reads import MESSAGE_COLUMNS
-from mqd.storage.writes import DELIVERY_COLUMNS
 
 
 class Used(NamedTuple):
@@ -23,6 +23,13 @@ class StoredLease(NamedTuple):
     key: int
     relay: str
     delivery_ids: list[int]
+
+
+class FoundLease(NamedTuple):
+    stored: StoredLease
+    message: Message | None
+    deliveries: list[Delivery]  # those that are still queued
+    stopped: set[int]  # those of them that are paused or cancelled
 
 
 def record_usage(db: sqlite3.Connection, batch: list[Used]) -> None:
@@ -59,19 +66,20 @@ class Remembered(NamedTuple):
     name: str
     in_flight: int
     paused_at: int | None
-    special: int
+    was_configured: int
     usage: list[tuple[int, int, int]]
 
 
 def remembered(db: sqlite3.Connection) -> list[Remembered]:
     usage = "SELECT span, at, recipients FROM usage WHERE relay = ?"
-    rows = db.execute("SELECT name, in_flight, paused_at, special FROM relays").fetchall()
+    rows = db.execute("SELECT name, in_flight, paused_at, was_configured FROM relays").fetchall()
     return [Remembered._make((*row, db.execute(usage, row[:1]).fetchall())) for row in rows]
 
 
 def mark_configured(db: sqlite3.Connection, name: str) -> None:
     db.execute(
-        "INSERT INTO relays (name, special) VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET special = 1",
+        """INSERT INTO relays (name, was_configured) VALUES (?, 1)
+        ON CONFLICT (name) DO UPDATE SET was_configured = 1""",
         (name,),
     )
 
@@ -98,20 +106,17 @@ def drop_leases(db: sqlite3.Connection, tokens: list[str]) -> None:
     db.execute("DELETE FROM leases WHERE token IN (SELECT value FROM json_each(?))", (json.dumps(tokens),))
 
 
-def leases(db: sqlite3.Connection) -> list[tuple[StoredLease, Message | None, list[Delivery]]]:
-    """The newest first, each with those of its recipients that are still queued."""
+def leases(db: sqlite3.Connection) -> list[FoundLease]:
+    """The newest first."""
     found = []
     for token, key, relay, ids in db.execute(
         "SELECT token, key, relay, deliveries FROM leases ORDER BY id DESC"
     ).fetchall():
-        held = StoredLease(token, key, relay, json.loads(ids))
+        stored = StoredLease(token, key, relay, json.loads(ids))
         query = f"SELECT {MESSAGE_COLUMNS} FROM messages m WHERE id = ?"
-        message = db.execute(query, (held.delivery_ids[0] >> POSITION_BITS,)).fetchone()
-        query = (
-            f"SELECT {DELIVERY_COLUMNS} FROM deliveries WHERE id IN (SELECT "
-            "value FROM json_each(?)) AND +state = 'queued'"
-        )
-        found.append(
-            (held, message and Message(*message), [Delivery(*row) for row in db.execute(query, (ids,))])
-        )
+        message = db.execute(query, (message_of(stored.delivery_ids[0]),)).fetchone()
+        query = "SELECT * FROM deliveries WHERE id IN (SELECT value FROM json_each(?)) AND +state = 'queued'"
+        queued = flows.read_deliveries(db, query, (ids,))
+        stopped = {delivery.id for delivery, is_stopped in queued if is_stopped}
+        found.append(FoundLease(stored, message and Message(*message), [row[0] for row in queued], stopped))
     return found

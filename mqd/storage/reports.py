@@ -1,10 +1,14 @@
-"""What reports change on the record, the ones that matched nothing, and how each list is faring."""
+"""Records what bounces, complaints and providers' events say, and keeps the reports that matched nothing.
 
+It also keeps each list's counts of proven bounces and complaints, which the bounce guard reads.
+"""
+
+import json
 import os
 import sqlite3
 from typing import Any, NamedTuple
 
-from mqd.model.ids import POSITION_BITS
+from mqd.model.ids import message_of, sql_first_delivery
 from mqd.model.records import Message
 from mqd.model.states import StopFlag
 from mqd.storage import events, suppressions
@@ -57,19 +61,21 @@ class ListStats(NamedTuple):
     complained: int
 
 
-def seal_settings(db: sqlite3.Connection) -> tuple[bytes, int]:
+def signing_settings(db: sqlite3.Connection) -> tuple[bytes, int]:
     """Give the secret, and the last message whose Message-IDs are not signed with it.
 
     The secret is in the journal, so that links work after a restore.
     """
-    db.execute("INSERT INTO seal SELECT ? WHERE NOT EXISTS (SELECT 1 FROM seal)", (os.urandom(32),))
-    secret, last_unsigned = db.execute("SELECT secret, last_unsigned_message FROM seal, totals").fetchone()
+    insert = "INSERT INTO signing_secret SELECT ? WHERE NOT EXISTS (SELECT 1 FROM signing_secret)"
+    db.execute(insert, (os.urandom(32),))
+    query = "SELECT secret, last_unsigned_message FROM signing_secret, totals"
+    secret, last_unsigned = db.execute(query).fetchone()
     return bytes(secret), last_unsigned
 
 
 def others_have_message_id(db: sqlite3.Connection, message: int, message_id: str, address: str) -> bool:
     """Say whether this message, or one near it, takes an app's own Message-ID to another address."""
-    query = f"""SELECT 1 FROM messages m LEFT JOIN deliveries d ON d.id = m.id << {POSITION_BITS}
+    query = f"""SELECT 1 FROM messages m LEFT JOIN deliveries d ON d.id = {sql_first_delivery("m.id")}
         WHERE m.id BETWEEN ? AND ? AND m.message_id = ? AND (m.accepted > 1 OR d.address != ? COLLATE NOCASE)
         LIMIT 1"""
     return bool(
@@ -103,7 +109,7 @@ def _apply_complaint(db: sqlite3.Connection, report: Report, before: _Recorded, 
         (wall, not report.is_proven, report.delivery_id),
     )
     if report.is_proven:
-        _add_to_standing(db, report.delivery_id, "complained", 1)
+        _add_to_list_stats(db, report.delivery_id, "complained", 1)
         suppressions.add(db, [(before.address, "bulk", "complained")], wall)
     events.add(db, "mail.complained", report.delivery_id, report.reason, is_unproven=not report.is_proven)
 
@@ -134,19 +140,24 @@ def _apply_bounce_or_delay(db: sqlite3.Connection, report: Report, before: _Reco
         report_is_unproven = ? WHERE id = ?""",
         (state, report.kind, report.reason, wall, not report.is_proven, report.delivery_id),
     )
+    if state == "bounced":
+        kind, is_unproven = report.kind, not report.is_proven
+        events.add(
+            db, "mail.bounced", report.delivery_id, report.reason, report_kind=kind, is_unproven=is_unproven
+        )
     was_unproven_bounce = before.state == "bounced" and before.report_is_unproven
     is_unproven_bounce = state == "bounced" and not report.is_proven
     if change := is_unproven_bounce - was_unproven_bounce:
-        _add_to_standing(db, report.delivery_id, "unproven_bounces", change)
+        _add_to_list_stats(db, report.delivery_id, "unproven_bounces", change)
     if report.kind == "hard" and report.is_proven and report.is_own:
         suppressions.add(db, [(before.address, "all", f"bounced: {report.reason}")], wall)
 
 
-def _add_to_standing(db: sqlite3.Connection, delivery_id: int, column: str, change: int) -> None:
+def _add_to_list_stats(db: sqlite3.Connection, delivery_id: int, column: str, change: int) -> None:
     db.execute(
-        f"""INSERT INTO standings (id, {column}) VALUES (?, ?)
+        f"""INSERT INTO list_stats (id, {column}) VALUES (?, ?)
         ON CONFLICT (id) DO UPDATE SET {column} = {column} + excluded.{column}""",
-        (delivery_id >> POSITION_BITS, change),
+        (message_of(delivery_id), change),
     )
 
 
@@ -165,7 +176,7 @@ def list_stats(db: sqlite3.Connection, message: int) -> ListStats | None:
         f"""SELECT m.sent + m.bounced - coalesce(s.left_before, 0),
             m.bounced - coalesce(s.bounced_before + s.unproven_bounces, 0),
             coalesce(s.complained, 0), {MESSAGE_COLUMNS}
-        FROM messages m LEFT JOIN standings s USING (id) WHERE m.id = ? AND m.queued AND m.halts = 0""",
+        FROM messages m LEFT JOIN list_stats s USING (id) WHERE m.id = ? AND m.queued AND m.stop_flags = 0""",
         (message,),
     ).fetchone()
     return ListStats(Message(*row[3:]), row[0], row[1], row[2]) if row else None
@@ -173,18 +184,29 @@ def list_stats(db: sqlite3.Connection, message: int) -> ListStats | None:
 
 def note_pause(db: sqlite3.Connection, message: Message, cause: str, wall: int) -> None:
     db.execute(
-        "INSERT INTO standings (id, cause, at) VALUES (:id, :cause, :at) ON "
+        "INSERT INTO list_stats (id, cause, at) VALUES (:id, :cause, :at) ON "
         "CONFLICT (id) DO UPDATE SET cause = :cause, at = :at",
         {"id": message.id, "cause": cause, "at": wall},
     )
     events.add(db, "list.paused", detail={"id": message.public_id, "cause": cause})
 
 
+def reset_list_stats(db: sqlite3.Connection, messages: list[int]) -> None:
+    """A list that is resumed after pausing itself is judged only by what happens from now on."""
+    db.execute(
+        """UPDATE list_stats AS s SET cause = NULL, complained = 0, left_before = m.sent + m.bounced,
+            bounced_before = m.bounced - s.unproven_bounces
+        FROM messages m WHERE m.id = s.id AND s.id IN (SELECT value FROM json_each(?))
+            AND s.cause IS NOT NULL""",
+        (json.dumps(messages),),
+    )
+
+
 def self_paused(db: sqlite3.Connection, count: int) -> list[tuple[Message, str, int]]:
     rows = db.execute(
         f"""SELECT s.cause, s.at, {MESSAGE_COLUMNS}
-        FROM standings s INDEXED BY standings_paused CROSS JOIN messages m USING (id)
-        WHERE s.cause IS NOT NULL AND m.queued AND m.halts = {StopFlag.PAUSED:d} LIMIT ?""",
+        FROM list_stats s INDEXED BY list_stats_paused CROSS JOIN messages m USING (id)
+        WHERE s.cause IS NOT NULL AND m.queued AND m.stop_flags = {StopFlag.PAUSED:d} LIMIT ?""",
         (count,),
     )
     return [(Message(*row[2:]), row[0], row[1]) for row in rows.fetchall()]

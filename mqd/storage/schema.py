@@ -1,34 +1,29 @@
-"""The journal's format. `PRAGMA user_version` counts the migrations applied.
+"""The journal's tables as they are today. A new journal is made from this script.
 
-A released migration never changes, so each is plain text: add a new one instead.
+An older journal is brought to the same layout by `migrations.py`, and a test checks that the two agree. To
+change the layout, edit this script and append a migration.
+
+Times are whole milliseconds. `ready_at`, `held_since` and `doubted_at` are by the steady clock, and the
+others by the wall clock (see `mqd/clock.py`). `mqd/model/ids.py` explains delivery ids and flows.
 """
 
-import sqlite3
-
 APPLICATION_ID = 0x6D716431  # "mqd1"
-OLDEST_SQLITE = (3, 33)  # UPDATE ... FROM
+OLDEST_SQLITE = (3, 33)  # for UPDATE ... FROM
 
-_INITIAL = """
-CREATE TABLE keys (
-    id INTEGER PRIMARY KEY,
-    name TEXT NOT NULL,
-    scope TEXT NOT NULL,
-    digest BLOB NOT NULL,
-    created_at INTEGER NOT NULL,
-    revoked_at INTEGER
-);
+SCRIPT = """
+-- Mail ------------------------------------------------------------------------------------------------
 
--- The counts by state commit with each change, so stats never scan.
+-- One accepted request. Triggers keep the counts of its recipients by state.
 CREATE TABLE messages (
     id INTEGER PRIMARY KEY,
-    token TEXT NOT NULL,
+    token TEXT NOT NULL,                    -- random; the public id is made of id and token
     key INTEGER NOT NULL,
     lane INTEGER NOT NULL,
-    accepted INTEGER NOT NULL,
+    accepted INTEGER NOT NULL,              -- its number of recipients
     created_at INTEGER NOT NULL,
     expires_at INTEGER,
-    ready_at INTEGER NOT NULL,
-    finished_at INTEGER,
+    ready_at INTEGER NOT NULL,              -- of the recipients that are still in chunks
+    finished_at INTEGER,                    -- null while any recipient is queued
     queued INTEGER NOT NULL,
     sent INTEGER NOT NULL DEFAULT 0,
     failed INTEGER NOT NULL DEFAULT 0,
@@ -36,22 +31,32 @@ CREATE TABLE messages (
     expired INTEGER NOT NULL DEFAULT 0,
     cancelled INTEGER NOT NULL DEFAULT 0,
     suppressed INTEGER NOT NULL DEFAULT 0,
+    send_at INTEGER,
+    message_id TEXT,                        -- the Message-ID of every copy; null if each has its own
+    tags TEXT,                              -- a JSON array
+    stop_flags INTEGER NOT NULL DEFAULT 0,  -- 1 paused, 2 scheduled, 4 cancelled
     CHECK (queued >= 0 AND queued + sent + failed + bounced + expired + cancelled + suppressed = accepted)
 );
 CREATE INDEX messages_by_finish ON messages (finished_at);
 CREATE INDEX messages_by_expiry ON messages (expires_at) WHERE expires_at IS NOT NULL AND finished_at IS NULL;
+CREATE INDEX messages_halted ON messages (stop_flags, send_at) WHERE stop_flags != 0 AND finished_at IS NULL;
+CREATE INDEX messages_running ON messages (id) WHERE stop_flags = 0 AND finished_at IS NULL;
 
--- Apart from `messages`, so that counting an outcome does not rewrite a body.
+-- What a message says. It has a table of its own, so that counting an outcome does not rewrite a body.
 CREATE TABLE contents (
     id INTEGER PRIMARY KEY,
     sender TEXT,
     sender_name TEXT,
     id_domain TEXT NOT NULL,
     subject TEXT NOT NULL,
-    body TEXT NOT NULL
+    body TEXT NOT NULL,
+    extras BLOB,                            -- `model.records.Extras`, as MessagePack
+    dropped_at INTEGER                      -- then only the sender, the subject and the addressing are left
 );
 
--- One recipient of one message. id = message id << 24 | position.
+CREATE TABLE tags (tag TEXT NOT NULL, message INTEGER NOT NULL, PRIMARY KEY (tag, message)) WITHOUT ROWID;
+
+-- One recipient of one message.
 CREATE TABLE deliveries (
     id INTEGER PRIMARY KEY,
     address TEXT NOT NULL,
@@ -59,22 +64,33 @@ CREATE TABLE deliveries (
     state TEXT NOT NULL DEFAULT 'queued',
     flow INTEGER,
     ready_at INTEGER,
-    tries INTEGER NOT NULL DEFAULT 0,
-    waited INTEGER NOT NULL DEFAULT 0,
+    tries INTEGER NOT NULL DEFAULT 0,       -- attempts spent since it was last queued
+    waited INTEGER NOT NULL DEFAULT 0,      -- the sum of its retry delays
     held_since INTEGER,
     doubted_at INTEGER,
-    setbacks INTEGER NOT NULL DEFAULT 0,
-    failed_times INTEGER NOT NULL DEFAULT 0,
+    failed_attempts INTEGER NOT NULL DEFAULT 0,  -- also those that spent no attempt
+    failed_times INTEGER NOT NULL DEFAULT 0,     -- only those that did
     failed_at INTEGER,
     sent_at INTEGER,
     possible_repeat INTEGER NOT NULL DEFAULT 0,
     relay TEXT,
-    reply TEXT
+    reply TEXT,
+    vars TEXT,                              -- its own template values, as JSON
+    stop_flags INTEGER NOT NULL DEFAULT 0,  -- its own, beside its message's: 1 paused, 4 cancelled
+    report_kind TEXT,                       -- delayed, soft or hard, as reported after the relay took it
+    report TEXT,
+    reported_at INTEGER,
+    delivered_at INTEGER,
+    complained_at INTEGER,
+    report_is_unproven INTEGER NOT NULL DEFAULT 0,  -- somebody else could have written the report
+    complaint_is_unproven INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX deliveries_due ON deliveries (flow, ready_at) WHERE state = 'queued';
+CREATE INDEX deliveries_paused ON deliveries (id) WHERE stop_flags AND state = 'queued';
+CREATE INDEX deliveries_unsent ON deliveries (state) WHERE state != 'sent';
 
--- Attempts that did not succeed. The one that did is in `deliveries`.
-CREATE TABLE setbacks (
+-- The attempt that succeeded is in `deliveries`.
+CREATE TABLE failed_attempts (
     delivery INTEGER NOT NULL,
     number INTEGER NOT NULL,
     at INTEGER NOT NULL,
@@ -85,23 +101,19 @@ CREATE TABLE setbacks (
     PRIMARY KEY (delivery, number)
 ) WITHOUT ROWID;
 
--- A list's recipients that are not rows yet: a JSON array of "address" or ["address", "name"].
--- id is that of the first delivery in it.
-CREATE TABLE chunks (
-    id INTEGER PRIMARY KEY,
-    recipients TEXT NOT NULL
-);
+-- Up to 500 recipients of a list that are not rows yet, as a JSON array. id is that of the first.
+CREATE TABLE chunks (id INTEGER PRIMARY KEY, recipients TEXT NOT NULL);
 
--- Messages that have chunks. `state` is that of every recipient in them.
-CREATE TABLE lists (
-    id INTEGER PRIMARY KEY,
-    waiting INTEGER NOT NULL,
-    state TEXT NOT NULL DEFAULT 'queued'
-);
+-- The messages that have chunks. `state` is that of every recipient in them.
+CREATE TABLE lists (id INTEGER PRIMARY KEY, waiting INTEGER NOT NULL, state TEXT NOT NULL DEFAULT 'queued');
 
--- Message ids that have rows or chunks but no message: lists being written, or being removed.
-CREATE TABLE debris (id INTEGER PRIMARY KEY);
+-- Message ids that have rows or chunks but no message: lists that are being written, or being removed.
+CREATE TABLE orphans (id INTEGER PRIMARY KEY);
 
+-- Ranges of delivery ids whose stop flags have changed, and whose rows may not have followed yet.
+CREATE TABLE stop_work (first INTEGER PRIMARY KEY, last INTEGER NOT NULL);
+
+-- The first answer to each request that had an Idempotency-Key.
 CREATE TABLE receipts (
     message INTEGER PRIMARY KEY,
     key INTEGER NOT NULL,
@@ -113,6 +125,7 @@ CREATE TABLE receipts (
 );
 CREATE INDEX receipts_by_finish ON receipts (finished_at) WHERE finished_at IS NOT NULL;
 
+-- One row, so that stats and start-up never scan.
 CREATE TABLE totals (
     last_message INTEGER NOT NULL DEFAULT 0,
     last_ready_at INTEGER NOT NULL DEFAULT 0,
@@ -122,12 +135,35 @@ CREATE TABLE totals (
     bounced INTEGER NOT NULL DEFAULT 0,
     expired INTEGER NOT NULL DEFAULT 0,
     cancelled INTEGER NOT NULL DEFAULT 0,
-    suppressed INTEGER NOT NULL DEFAULT 0
+    suppressed INTEGER NOT NULL DEFAULT 0,
+    latest_at INTEGER NOT NULL DEFAULT 0,   -- the latest time of acceptance
+    disorder INTEGER NOT NULL DEFAULT 0,    -- the most that one lies before an earlier message's
+    last_job INTEGER NOT NULL DEFAULT 0,
+    last_unsigned_message INTEGER NOT NULL DEFAULT 0  -- lists up to this one have unsigned Message-IDs
 );
 INSERT INTO totals DEFAULT VALUES;
 
+-- One row. It counts the contents that were dropped to free disk space. Messages are examined in the order
+-- of (finished_at, id), and the cursor is the last one examined.
+CREATE TABLE reclaimed (
+    messages INTEGER NOT NULL DEFAULT 0,
+    last_at INTEGER,
+    cursor_finished_at INTEGER NOT NULL DEFAULT 0,
+    cursor_message INTEGER NOT NULL DEFAULT 0
+);
+INSERT INTO reclaimed DEFAULT VALUES;
+
+-- Deliveries by address and by @domain. Those from `id` to `last` of a row in `unindexed` are not in it yet.
+CREATE VIRTUAL TABLE lookup USING fts5 (
+    terms, content = '', detail = none, columnsize = 0, tokenize = "ascii tokenchars '@.+_-'"
+);
+INSERT INTO lookup (lookup, rank) VALUES ('pgsz', 950);  -- small pages make each merge short
+CREATE TABLE unindexed (id INTEGER PRIMARY KEY, last INTEGER NOT NULL);
+
+-- The one table that users may query.
 CREATE VIEW mail_log (id, subject, body, recipient, sent_at, failed_at, failed_times) AS
-    SELECT printf('%010x', m.id) || m.token, c.subject, c.body, d.address,
+    SELECT printf('%010x', m.id) || m.token, c.subject,
+        CASE WHEN c.dropped_at IS NULL THEN c.body END, d.address,
         strftime('%Y-%m-%dT%H:%M:%fZ', d.sent_at / 1000.0, 'unixepoch'),
         strftime('%Y-%m-%dT%H:%M:%fZ', d.failed_at / 1000.0, 'unixepoch'),
         d.failed_times
@@ -135,47 +171,37 @@ CREATE VIEW mail_log (id, subject, body, recipient, sent_at, failed_at, failed_t
     CROSS JOIN deliveries d ON d.id BETWEEN m.id << 24 AND (m.id << 24) + 16777215
     LEFT JOIN contents c ON c.id = m.id
     UNION ALL
-    SELECT printf('%010x', m.id) || m.token, c.subject, c.body,
+    SELECT printf('%010x', m.id) || m.token, c.subject, CASE WHEN c.dropped_at IS NULL THEN c.body END,
         coalesce(r.atom, json_extract(r.value, '$[0]')), NULL, NULL, 0
     FROM lists l
     CROSS JOIN messages m ON m.id = l.id
     CROSS JOIN chunks k ON k.id BETWEEN m.id << 24 AND (m.id << 24) + 16777215
     CROSS JOIN json_each(k.recipients) r
     LEFT JOIN contents c ON c.id = m.id;
-"""
 
-_RICH_MAIL = """
--- HTML, attachments, headers and template values: `model.Extras` as MessagePack.
-ALTER TABLE contents ADD COLUMN extras BLOB;
+-- Keys and relays -------------------------------------------------------------------------------------
 
--- A recipient's own template values, as JSON. In a chunk they follow its name.
-ALTER TABLE deliveries ADD COLUMN vars TEXT;
-
-ALTER TABLE messages ADD COLUMN send_at INTEGER;
-ALTER TABLE messages ADD COLUMN message_id TEXT;
-ALTER TABLE messages ADD COLUMN tags TEXT;
-ALTER TABLE messages ADD COLUMN halts INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX messages_halted ON messages (halts, send_at) WHERE halts != 0 AND finished_at IS NULL;
-CREATE INDEX messages_running ON messages (id) WHERE halts = 0 AND finished_at IS NULL;
-
--- Messages whose rows may not have followed a change of `halts` yet.
-CREATE TABLE halting (id INTEGER PRIMARY KEY);
-
-CREATE TABLE tags (tag TEXT NOT NULL, message INTEGER NOT NULL, PRIMARY KEY (tag, message)) WITHOUT ROWID;
-"""
-
-_RELAYS = """
-ALTER TABLE keys ADD COLUMN lane INTEGER;
-
--- `in_flight` is kept for relays with a rate, so that a crash forgets nothing that they may have counted.
-CREATE TABLE relays (
-    name TEXT PRIMARY KEY,
-    in_flight INTEGER NOT NULL DEFAULT 0,
-    paused_at INTEGER,
-    special INTEGER NOT NULL DEFAULT 0
+CREATE TABLE keys (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    scope TEXT NOT NULL,
+    digest BLOB NOT NULL,
+    created_at INTEGER NOT NULL,
+    revoked_at INTEGER,
+    lane INTEGER
 );
 
--- Recipients counted against a relay's window of `span`, up to the wall time `at`.
+-- One row. It signs Message-IDs, return paths and unsubscribe links.
+CREATE TABLE signing_secret (secret BLOB NOT NULL);
+
+CREATE TABLE relays (
+    name TEXT PRIMARY KEY,
+    in_flight INTEGER NOT NULL DEFAULT 0,   -- kept under a rate, so that a crash forgets nothing
+    paused_at INTEGER,
+    was_configured INTEGER NOT NULL DEFAULT 0  -- it has had rules, a rate or `local = false`
+);
+
+-- Recipients counted against a relay's window of length `span`, up to the time `at`.
 CREATE TABLE usage (
     relay TEXT NOT NULL,
     span INTEGER NOT NULL,
@@ -192,40 +218,10 @@ CREATE TABLE leases (
     relay TEXT NOT NULL,
     deliveries TEXT NOT NULL
 );
-"""
 
-_SEARCH = """
--- 1: paused on its own, not with its message. 2: cancelled while it was on the wire.
-ALTER TABLE deliveries ADD COLUMN paused INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX deliveries_paused ON deliveries (id) WHERE paused AND state = 'queued';
-CREATE INDEX deliveries_unsent ON deliveries (state) WHERE state != 'sent';
+-- Reports and webhooks --------------------------------------------------------------------------------
 
--- Deliveries by address and by @domain. Those from `id` to `last` of a row in `unindexed` are not in it yet.
-CREATE VIRTUAL TABLE lookup USING fts5 (
-    terms, content = '', detail = none, columnsize = 0, tokenize = "ascii tokenchars '@.+_-'"
-);
--- It merges a fixed number of pages at a time, and other commits wait for that.
-INSERT INTO lookup (lookup, rank) VALUES ('pgsz', 950);
-CREATE TABLE unindexed (id INTEGER PRIMARY KEY, last INTEGER NOT NULL);
-INSERT INTO unindexed SELECT min(id), max(id) FROM deliveries GROUP BY id >> 24;
-
--- `disorder` is the most that a message's time of acceptance lies before an earlier message's.
-ALTER TABLE totals ADD COLUMN latest_at INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE totals ADD COLUMN disorder INTEGER NOT NULL DEFAULT 0;
-UPDATE totals SET (latest_at, disorder) = (
-    SELECT coalesce(max(latest), 0), coalesce(max(latest - created_at), 0)
-    FROM (SELECT created_at, max(created_at) OVER (ORDER BY id) AS latest FROM messages)
-);
-"""
-
-_OUTCOMES = """
--- What was reported after the relay took the mail. `report_kind` is delayed, soft or hard.
-ALTER TABLE deliveries ADD COLUMN report_kind TEXT;
-ALTER TABLE deliveries ADD COLUMN report TEXT;
-ALTER TABLE deliveries ADD COLUMN reported_at INTEGER;
-ALTER TABLE deliveries ADD COLUMN delivered_at INTEGER;
-ALTER TABLE deliveries ADD COLUMN complained_at INTEGER;
-
+-- The last reports that matched no mail.
 CREATE TABLE unmatched (
     id INTEGER PRIMARY KEY,
     at INTEGER NOT NULL,
@@ -238,16 +234,17 @@ CREATE TABLE unmatched (
     cause TEXT NOT NULL
 );
 
--- How a message is faring since it was last resumed, and why it paused itself.
-CREATE TABLE standings (
+-- A list's complaints and bounces since it was last resumed, and why it paused itself.
+CREATE TABLE list_stats (
     id INTEGER PRIMARY KEY,
     complained INTEGER NOT NULL DEFAULT 0,
     left_before INTEGER NOT NULL DEFAULT 0,
     bounced_before INTEGER NOT NULL DEFAULT 0,
     cause TEXT,
-    at INTEGER
+    at INTEGER,
+    unproven_bounces INTEGER NOT NULL DEFAULT 0
 );
-CREATE INDEX standings_paused ON standings (id) WHERE cause IS NOT NULL;
+CREATE INDEX list_stats_paused ON list_stats (id) WHERE cause IS NOT NULL;
 
 CREATE TABLE suppressions (
     address TEXT NOT NULL COLLATE NOCASE,
@@ -257,10 +254,7 @@ CREATE TABLE suppressions (
     PRIMARY KEY (address, scope)
 ) WITHOUT ROWID;
 
--- For unsubscribe links and return paths.
-CREATE TABLE seal (secret BLOB NOT NULL);
-
--- An event is about a delivery, or else has its data as JSON in `detail`.
+-- What webhooks have yet to be told. An event is about a delivery, or else has its data as JSON in `detail`.
 CREATE TABLE events (
     id INTEGER PRIMARY KEY,
     type TEXT NOT NULL,
@@ -268,19 +262,18 @@ CREATE TABLE events (
     delivery INTEGER,
     reply TEXT,
     report_kind TEXT,
-    detail TEXT
+    detail TEXT,
+    is_unproven INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE webhooks (name TEXT PRIMARY KEY, cursor INTEGER NOT NULL);
 
 -- The parts that webhooks were last told are failing.
 CREATE TABLE failing (part TEXT PRIMARY KEY);
-"""
 
-_JOBS = """
-ALTER TABLE totals ADD COLUMN last_job INTEGER NOT NULL DEFAULT 0;
+-- Users' jobs -----------------------------------------------------------------------------------------
 
--- Users' jobs. `ready_at` is also the state: below 2^32 it is a ready job's priority, from 2^50 it is a
--- buried job's turn, and between them it is when a delay ends. `token` is that of a reservation over HTTP.
+-- `ready_at` is also the state: below 2^32 it is a ready job's priority, from 2^50 it is a buried job's
+-- turn, and between them it is when a delay ends.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
     tube TEXT NOT NULL,
@@ -302,7 +295,7 @@ CREATE TABLE jobs (
     buries INTEGER NOT NULL DEFAULT 0,
     kicks INTEGER NOT NULL DEFAULT 0,
     error TEXT,
-    token TEXT
+    token TEXT                              -- of a reservation over HTTP
 );
 CREATE INDEX jobs_in_turn ON jobs (tube, ready_at);
 CREATE INDEX jobs_delayed ON jobs (ready_at) WHERE ready_at >= 4294967296 AND ready_at < 1125899906842624;
@@ -312,7 +305,7 @@ CREATE INDEX jobs_reserved ON jobs (id) WHERE token IS NOT NULL;
 -- The payloads of a run of jobs, end to end. id is the first job's.
 CREATE TABLE packs (id INTEGER PRIMARY KEY, payloads BLOB NOT NULL);
 
--- The counts commit with each change, so start-up never scans. `urgent` are among the ready.
+-- Each queue's counts, which triggers keep. The `urgent` jobs are among the `ready` ones.
 CREATE TABLE tubes (
     name TEXT PRIMARY KEY,
     urgent INTEGER NOT NULL,
@@ -324,59 +317,3 @@ CREATE TABLE tubes (
 -- With no `until`, a pause lasts until it is lifted.
 CREATE TABLE pauses (tube TEXT PRIMARY KEY, span INTEGER, until INTEGER) WITHOUT ROWID;
 """
-
-# No statement here reads a large table, so it takes the same short time on a journal of any size.
-_PROOF_AND_SPACE = """
--- Lists up to this message were accepted before Message-IDs were signed. They keep their unsigned ids.
-ALTER TABLE totals ADD COLUMN last_unsigned_message INTEGER NOT NULL DEFAULT 0;
-UPDATE totals SET last_unsigned_message = last_message;
-
--- A report is unproven if somebody other than the recipient could have written it.
-ALTER TABLE deliveries ADD COLUMN report_is_unproven INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE deliveries ADD COLUMN complaint_is_unproven INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE events ADD COLUMN is_unproven INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE standings ADD COLUMN unproven_bounces INTEGER NOT NULL DEFAULT 0;
-
--- When the content was dropped. The row then keeps only the sender, the subject and the addressing.
-ALTER TABLE contents ADD COLUMN dropped_at INTEGER;
-
--- Contents that were dropped to free disk space. Messages are examined in the order of (finished_at, id),
--- and the cursor is the last one examined.
-CREATE TABLE reclaimed (
-    messages INTEGER NOT NULL DEFAULT 0,
-    last_at INTEGER,
-    cursor_finished_at INTEGER NOT NULL DEFAULT 0,
-    cursor_message INTEGER NOT NULL DEFAULT 0
-);
-INSERT INTO reclaimed DEFAULT VALUES;
-
-DROP VIEW mail_log;
-CREATE VIEW mail_log (id, subject, body, recipient, sent_at, failed_at, failed_times) AS
-    SELECT printf('%010x', m.id) || m.token, c.subject,
-        CASE WHEN c.dropped_at IS NULL THEN c.body END, d.address,
-        strftime('%Y-%m-%dT%H:%M:%fZ', d.sent_at / 1000.0, 'unixepoch'),
-        strftime('%Y-%m-%dT%H:%M:%fZ', d.failed_at / 1000.0, 'unixepoch'),
-        d.failed_times
-    FROM messages m
-    CROSS JOIN deliveries d ON d.id BETWEEN m.id << 24 AND (m.id << 24) + 16777215
-    LEFT JOIN contents c ON c.id = m.id
-    UNION ALL
-    SELECT printf('%010x', m.id) || m.token, c.subject, CASE WHEN c.dropped_at IS NULL THEN c.body END,
-        coalesce(r.atom, json_extract(r.value, '$[0]')), NULL, NULL, 0
-    FROM lists l
-    CROSS JOIN messages m ON m.id = l.id
-    CROSS JOIN chunks k ON k.id BETWEEN m.id << 24 AND (m.id << 24) + 16777215
-    CROSS JOIN json_each(k.recipients) r
-    LEFT JOIN contents c ON c.id = m.id;
-"""
-
-MIGRATIONS = [_INITIAL, _RICH_MAIL, _RELAYS, _SEARCH, _OUTCOMES, _JOBS, _PROOF_AND_SPACE]
-
-
-def migrate(db: sqlite3.Connection) -> None:
-    (version,) = db.execute("PRAGMA user_version").fetchone()
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        db.executescript(
-            f"BEGIN; {script}; PRAGMA application_id = {APPLICATION_ID}; "
-            f"PRAGMA user_version = {number}; COMMIT"
-        )

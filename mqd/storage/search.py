@@ -8,20 +8,38 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from mqd.model.ids import POSITION_BITS, POSITION_MASK
+from mqd.model.ids import (
+    delivery_at,
+    last_delivery,
+    message_of,
+    public_id,
+    sql_first_delivery,
+    sql_last_delivery,
+    sql_message_of,
+)
 from mqd.model.records import LIST_ABOVE, Message
 from mqd.model.states import State, StopFlag
-from mqd.storage import lookup
+from mqd.storage import lookup, rows
 from mqd.storage.reads import MESSAGE_COLUMNS
 
 _LAST_ID = (1 << 63) - 1
-_MESSAGE_OF_ROW = f"messages m ON m.id = d.id >> {POSITION_BITS}"
-_ABOUT_MESSAGE = "m.token, m.accepted, m.message_id, m.created_at, m.halts, c.id_domain, c.subject"
+_MESSAGE_OF_ROW = f"messages m ON m.id = {sql_message_of('d.id')}"
+
+# Where the fields of a `Row` come from, unless they are columns of `deliveries`.
+_ABOUT_MESSAGE = {
+    "token": "m.token",
+    "accepted": "m.accepted",
+    "message_id": "m.message_id",
+    "created_at": "m.created_at",
+    "message_stop_flags": "m.stop_flags",
+    "id_domain": "c.id_domain",
+    "subject": "c.subject",
+}
 
 _decode_list = msgspec.json.Decoder(list[Any]).decode
 
@@ -40,7 +58,7 @@ class Filter(Struct, kw_only=True):
     address: str | None = None
     domain: str | None = None
     state: State | None = None
-    paused: bool | None = None  # as a recipient, not with its message
+    stop_flags: StopFlag | None = None  # exactly these on the recipient itself, whatever its message has
     among: list[int] | None = None  # delivery ids
     excluding: list[int] | None = None
     but_messages: list[int] | None = None
@@ -60,7 +78,7 @@ class Filter(Struct, kw_only=True):
             (self.but_messages, "m.id NOT IN (SELECT value FROM json_each(:but_messages))"),
             (
                 self.sendable_at,
-                f"coalesce(m.expires_at > :sendable_at, 1) AND NOT m.halts & {StopFlag.CANCELLED:d}",
+                f"coalesce(m.expires_at > :sendable_at, 1) AND NOT m.stop_flags & {StopFlag.CANCELLED:d}",
             ),
             (self.state, f"m.{self.state} > 0"),
         )
@@ -70,28 +88,47 @@ class Filter(Struct, kw_only=True):
             (self.address, "d.address = :address COLLATE NOCASE"),
             (self.domain, "substr(d.address, -length(:domain) - 1) = '@' || :domain"),
             (self.state, "+d.state = :state"),
-            (self.paused, "d.paused = :paused"),
+            (self.stop_flags, "d.stop_flags = :stop_flags"),
             (self.excluding, "d.id NOT IN (SELECT value FROM json_each(:excluding))"),
         )
 
     def parameters(self) -> dict[str, Any]:
         state = self.state and self.state.value
         lists = {"excluding": json.dumps(self.excluding), "but_messages": json.dumps(self.but_messages)}
-        return msgspec.structs.asdict(self) | lists | {"state": state}
+        return (
+            msgspec.structs.asdict(self) | lists | {"state": state, "stop_flags": int(self.stop_flags or 0)}
+        )
+
+
+class StoredAttempt(Struct, array_like=True, order=True):
+    number: int
+    at: int
+    relay: str
+    blame: str
+    charged: int
+    reply: str
+
+
+class WholeMessage(NamedTuple):
+    message: Message
+    queued: int
+    stop_flags: StopFlag
 
 
 class Row(Struct):
+    """One recipient on the record, with what it shares with its message."""
+
     id: int
     token: str
     accepted: int
     message_id: str | None
     created_at: int
-    halts: int
+    message_stop_flags: int
     id_domain: str
     subject: str
     address: str
     state: str
-    paused: int = 0
+    stop_flags: int = 0
     ready_at: int | None = None
     sent_at: int | None = None
     failed_at: int | None = None
@@ -106,30 +143,36 @@ class Row(Struct):
     complained_at: int | None = None
     report_is_unproven: int = 0
     complaint_is_unproven: int = 0
-    setbacks: list[list[Any]] = []  # number, at, relay, blame, charged and reply of each
+    attempts: list[list[Any]] = []
 
     @property
     def public_id(self) -> str:
         """Of its message."""
-        return f"{self.id >> POSITION_BITS:010x}{self.token}"
+        return public_id(message_of(self.id), self.token)
+
+    @property
+    def failed_attempts(self) -> list[StoredAttempt]:
+        return sorted(StoredAttempt(*attempt) for attempt in self.attempts)
+
+
+_ATTEMPTS = f"""json((SELECT json_group_array(json_array({rows.columns_of(StoredAttempt, "a")}))
+    FROM failed_attempts a WHERE a.delivery = d.id))"""
+_ROW_COLUMNS = ", ".join(
+    (_ABOUT_MESSAGE | {"attempts": _ATTEMPTS}).get(name, f"d.{name}") for name in Row.__struct_fields__
+)
 
 
 def page(db: sqlite3.Connection, chosen: Filter, after: int | None, count: int) -> list[Row]:
     """The recipients that follow the delivery id `after`."""
     with _snapshot(db):
         found, in_chunks = _find(db, chosen, after, count)
-        (rows,) = db.execute(
-            f"""SELECT json_group_array(json_array(d.id, {_ABOUT_MESSAGE}, d.address, d.state, d.paused,
-                d.ready_at, d.sent_at, d.failed_at, d.failed_times, d.possible_repeat, d.relay, d.reply,
-                d.report_kind, d.report, d.reported_at, d.delivered_at, d.complained_at,
-                d.report_is_unproven, d.complaint_is_unproven,
-                json((SELECT json_group_array(json_array(number, at, s.relay, blame, charged, s.reply))
-                      FROM setbacks s WHERE delivery = d.id))))
+        (stored,) = db.execute(
+            f"""SELECT json_group_array(json_array({_ROW_COLUMNS}))
             FROM json_each(?) j CROSS JOIN deliveries d ON d.id = j.value
             CROSS JOIN {_MESSAGE_OF_ROW} CROSS JOIN contents c ON c.id = m.id""",
             (json.dumps(found),),
         ).fetchone()
-    by_id = in_chunks | {row[0]: Row(*row) for row in _decode_list(rows)}
+    by_id = in_chunks | {row[0]: Row(*row) for row in _decode_list(stored)}
     return [by_id[each] for each in found]
 
 
@@ -138,23 +181,20 @@ def ids(db: sqlite3.Connection, chosen: Filter, after: int | None, count: int) -
         return _find(db, chosen, after, count)[0]
 
 
-def whole_messages(
-    db: sqlite3.Connection, chosen: Filter, halted: bool
-) -> list[tuple[Message, int, StopFlag]]:
-    """The unfinished lists that a filter chooses, or with `halted` the paused messages, with what each
-    has queued."""
+def whole_messages(db: sqlite3.Connection, chosen: Filter, paused: bool) -> list[WholeMessage]:
+    """The unfinished lists that a filter chooses, or with `paused`, the paused messages of any size."""
     first, last = _message_range(db, chosen, _LAST_ID)
     source = (
-        f"messages_halted WHERE halts != 0 AND halts & {StopFlag.PAUSED:d}"
-        if halted
+        f"messages_halted WHERE stop_flags != 0 AND stop_flags & {StopFlag.PAUSED:d}"
+        if paused
         else f"messages_by_finish WHERE accepted > {LIST_ABOVE}"
     )
-    rows = db.execute(
-        f"""SELECT m.queued, m.halts, {MESSAGE_COLUMNS} FROM messages m INDEXED BY {source}
+    found = db.execute(
+        f"""SELECT m.queued, m.stop_flags, {MESSAGE_COLUMNS} FROM messages m INDEXED BY {source}
         AND finished_at IS NULL AND m.id BETWEEN :first AND :last AND {chosen.message_condition()}""",
         chosen.parameters() | {"first": first, "last": last},
     ).fetchall()
-    return [(Message(*row[2:]), row[0], StopFlag(row[1])) for row in rows]
+    return [WholeMessage(Message(*message), queued, StopFlag(flags)) for queued, flags, *message in found]
 
 
 def recipient(db: sqlite3.Connection, delivery_id: int) -> list[Any] | None:
@@ -164,7 +204,7 @@ def recipient(db: sqlite3.Connection, delivery_id: int) -> list[Any] | None:
     ).fetchone():
         return [row[0], row[1], json.loads(row[2] or "{}")]
     query = "SELECT id, recipients FROM chunks WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1"
-    chunk = db.execute(query, (delivery_id & ~POSITION_MASK, delivery_id)).fetchone()
+    chunk = db.execute(query, (delivery_at(message_of(delivery_id)), delivery_id)).fetchone()
     found = _decode_list(chunk[1])[delivery_id - chunk[0] :] if chunk else []
     return None if not found else [found[0]] if isinstance(found[0], str) else found[0]
 
@@ -184,7 +224,7 @@ def _snapshot(db: sqlite3.Connection) -> Iterator[None]:
 
 
 def _in_order(delivery_id: int) -> tuple[int, int]:
-    return -(delivery_id >> POSITION_BITS), delivery_id
+    return -message_of(delivery_id), delivery_id
 
 
 def _find(
@@ -192,23 +232,23 @@ def _find(
 ) -> tuple[list[int], dict[int, Row]]:
     after = _LAST_ID if after is None else after
     first, last = _message_range(db, chosen, after)
-    start = after + 1 if last == after >> POSITION_BITS < _LAST_ID >> POSITION_BITS else last << POSITION_BITS
+    start = after + 1 if last == message_of(after) < message_of(_LAST_ID) else delivery_at(last)
     values = chosen.parameters() | {"first": first, "last": last, "start": start, "count": count}
     index = _narrowest_index(db, chosen)
     found = _by_index(db, chosen, index, values) if index else _by_message(db, chosen, values)
     if len(found) == count:
-        values["first"] = found[-1] >> POSITION_BITS
-    rows = (
+        values["first"] = message_of(found[-1])
+    unexpanded = (
         islice(_in_chunks(db, chosen, values), count)
-        if chosen.among is None and not (chosen.paused or chosen.rows_only)
+        if chosen.among is None and not (chosen.stop_flags or chosen.rows_only)
         else ()
     )
-    in_chunks = {row.id: row for row in rows}
+    in_chunks = {row.id: row for row in unexpanded}
     return sorted([*found, *in_chunks], key=_in_order)[:count], in_chunks
 
 
 def _message_range(db: sqlite3.Connection, chosen: Filter, after: int) -> tuple[int, int]:
-    first, last = chosen.message or 0, min(chosen.message or _LAST_ID, after >> POSITION_BITS)
+    first, last = chosen.message or 0, min(chosen.message or _LAST_ID, message_of(after))
     if chosen.since is not None:
         first = max(first, _first_accepted(db, chosen.since, -1))
     if chosen.until is not None:
@@ -247,8 +287,8 @@ def _narrowest_index(db: sqlite3.Connection, chosen: Filter) -> Index | None:
         )
     if chosen.address is None and chosen.state not in (None, State.SENT):
         source = (
-            "deliveries_paused WHERE paused AND state = 'queued'"
-            if chosen.paused
+            "deliveries_paused WHERE stop_flags AND state = 'queued'"
+            if chosen.stop_flags
             else "deliveries_unsent WHERE state != 'sent'"
         )
         by_state = ask(
@@ -288,7 +328,7 @@ def _is_rarer(db: sqlite3.Connection, chosen: Filter, by_state: Index) -> bool:
         )
     else:
         query, term = (
-            f"SELECT message << {POSITION_BITS} FROM tags WHERE tag = ? ORDER BY message DESC",
+            f"SELECT {sql_first_delivery('message')} FROM tags WHERE tag = ? ORDER BY message DESC",
             chosen.tag or "",
         )
     other = db.execute(f"{query} LIMIT 1 OFFSET ?", (term, sample - 1)).fetchone()
@@ -316,16 +356,16 @@ def _batches(
     is_wanted = f"SELECT 1 FROM messages m WHERE id = :one AND {chosen.message_condition()}"
     while message >= values["first"]:
         if db.execute(is_wanted, values | {"one": message}).fetchone():
-            while some := index(start, message << POSITION_BITS | POSITION_MASK, False, size):
+            while some := index(start, last_delivery(message), False, size):
                 yield some
                 start = some[-1] + 1
-        some = index(values["first"] << POSITION_BITS, (message << POSITION_BITS) - 1, True, size)
+        some = index(delivery_at(values["first"]), delivery_at(message) - 1, True, size)
         if len(some) < size:
             yield some
             return
-        message = some[-1] >> POSITION_BITS  # this one may have more than were given
-        start, size = message << POSITION_BITS, min(2 * size, 5000)
-        yield [each for each in some if each >> POSITION_BITS != message]
+        message = message_of(some[-1])  # this one may have more than were given
+        start, size = delivery_at(message), min(2 * size, 5000)
+        yield [each for each in some if message_of(each) != message]
 
 
 def _by_message(db: sqlite3.Connection, chosen: Filter, values: dict[str, Any]) -> list[int]:
@@ -337,8 +377,8 @@ def _by_message(db: sqlite3.Connection, chosen: Filter, values: dict[str, Any]) 
     (found,) = db.execute(
         f"""SELECT json_group_array(id) FROM (
             SELECT d.id FROM {source} CROSS JOIN deliveries d
-            ON d.id BETWEEN iif(m.id = :last, :start, m.id << {POSITION_BITS})
-                AND (m.id << {POSITION_BITS}) + {POSITION_MASK}
+            ON d.id BETWEEN iif(m.id = :last, :start, {sql_first_delivery("m.id")})
+                AND {sql_last_delivery("m.id")}
             WHERE {number} BETWEEN :first AND :last
                 AND {chosen.message_condition()} AND {chosen.row_condition()}
             ORDER BY {number} DESC, d.id LIMIT :count)""",
@@ -352,23 +392,25 @@ def _in_chunks(db: sqlite3.Connection, chosen: Filter, values: dict[str, Any]) -
     address, ending = chosen.address and chosen.address.lower(), f"@{chosen.domain}" if chosen.domain else ""
     needle = json.dumps(chosen.address or ending, ensure_ascii=False)[1:]
     lists = db.execute(
-        f"""SELECT l.id, l.state, {_ABOUT_MESSAGE} FROM lists l CROSS JOIN messages m ON m.id = l.id
+        f"""SELECT l.id, l.state, {", ".join(_ABOUT_MESSAGE.values())}
+        FROM lists l CROSS JOIN messages m ON m.id = l.id
         CROSS JOIN contents c ON c.id = m.id WHERE l.id BETWEEN :first AND :last
             AND {chosen.message_condition()} AND {_all_of((chosen.state, "l.state = :state"))}
         ORDER BY l.id DESC""",
         values,
     )
     with closing(lists):
-        for message, state, *about in lists:
-            start = values["start"] if message == values["last"] else message << POSITION_BITS
+        for message, state, *shared in lists:
+            about = dict(zip(_ABOUT_MESSAGE, shared, strict=True))
+            start = values["start"] if message == values["last"] else delivery_at(message)
             query = f"""SELECT id, recipients FROM chunks WHERE id <= :end AND id >= coalesce(
                 (SELECT max(id) FROM chunks WHERE id BETWEEN :message AND :start), :start)
                 AND {_all_of((address or ending or None, "instr(lower(recipients), lower(:needle))"))}
                 ORDER BY id"""
             bounds = {
-                "message": message << POSITION_BITS,
+                "message": delivery_at(message),
                 "start": start,
-                "end": start | POSITION_MASK,
+                "end": last_delivery(message),
                 "needle": needle,
             }
             with closing(db.execute(query, bounds)) as chunks:
@@ -380,5 +422,4 @@ def _in_chunks(db: sqlite3.Connection, chosen: Filter, values: dict[str, Any]) -
                             and written.endswith(ending)
                             and address in (None, written.lower())
                         ):
-                            fields: list[Any] = [delivery_id, *about, written, state]
-                            yield Row(*fields)
+                            yield Row(id=delivery_id, address=written, state=state, **about)

@@ -1,11 +1,14 @@
-"""Changes to many rows, each a small step that the caller repeats: expiry and retention."""
+"""Expiry and retention in the journal. Each function is one small step, which its caller repeats.
+
+A step changes a few hundred rows at most, so that new mail never waits long for its commit.
+"""
 
 import json
 import sqlite3
 
-from mqd.model.ids import POSITION_BITS, POSITION_MASK, Flows
+from mqd.model.ids import Flows, delivery_at, last_delivery, message_of, sql_deliveries_of
 from mqd.model.records import Message
-from mqd.storage import lookup
+from mqd.storage import events, lookup
 from mqd.storage.reads import MESSAGE_COLUMNS
 
 STEP = 500
@@ -13,6 +16,25 @@ _CHUNK_STEP = 16
 _VACUUM_STEP = 256 << 10  # bytes
 
 EXPIRY_REPLY = "expires_at passed before the mail could be sent"
+
+_EXPIRING = (
+    "id >= :start AND id < :end AND +state = 'queued' AND id NOT IN (SELECT value FROM json_each(:leased))"
+)
+_TELL_OF_EXPIRY = events.sql_add(
+    "'mail.expired'", "id", ":reply", f"(SELECT id FROM deliveries WHERE {_EXPIRING})"
+)
+_EXPIRE = f"UPDATE deliveries SET state = 'expired', reply = :reply WHERE {_EXPIRING}"
+
+_CHOSEN = "(SELECT value FROM json_each(:ids))"
+_FORGET_MESSAGES = (
+    f"""DELETE FROM tags WHERE (tag, message) IN (
+        SELECT t.value, m.id FROM messages m CROSS JOIN json_each(m.tags) t WHERE m.id IN {_CHOSEN})""",
+    *(
+        f"DELETE FROM {table} WHERE id IN {_CHOSEN}"
+        for table in ("contents", "lists", "list_stats", "messages")
+    ),
+    "INSERT INTO orphans (id) SELECT value FROM json_each(:ids)",
+)
 
 
 def next_expiry(db: sqlite3.Connection) -> int | None:
@@ -34,41 +56,49 @@ def expire(
         WHERE expires_at BETWEEN :deadline AND :now AND finished_at IS NULL
             AND (expires_at > :deadline OR id >= :message)
         ORDER BY expires_at, id LIMIT :count""",
-        {"deadline": cursor[0], "now": now, "message": cursor[1] >> POSITION_BITS, "count": STEP // 10},
+        {"deadline": cursor[0], "now": now, "message": message_of(cursor[1]), "count": STEP // 10},
     ).fetchall()
     changed = 0
     flows: Flows = {}
     for message in (Message(*row) for row in overdue):
-        first = message.id << POSITION_BITS
-        start = cursor[1] if cursor[1] >> POSITION_BITS == message.id else first
+        first = delivery_at(message.id)
+        start = cursor[1] if message_of(cursor[1]) == message.id else first
         end = min(start + 4 * STEP, first + message.accepted)
         before = db.total_changes
-        db.execute("UPDATE lists SET state = 'expired' WHERE id = ? AND state = 'queued'", (message.id,))
-        changed += db.execute(
-            """UPDATE deliveries SET state = 'expired', reply = ?
-            WHERE id >= ? AND id < ? AND +state = 'queued' AND id NOT IN (SELECT value FROM json_each(?))""",
-            (EXPIRY_REPLY, start, end, json.dumps(leased)),
-        ).rowcount
+        _expire_chunks(db, message)
+        values = {"reply": EXPIRY_REPLY, "start": start, "end": end, "leased": json.dumps(leased)}
+        db.execute(_TELL_OF_EXPIRY, values)
+        changed += db.execute(_EXPIRE, values).rowcount
         if db.total_changes != before:
             flows |= message.flows
         unfinished = end < first + message.accepted
-        cursor = (message.expires_at or 0, end if unfinished else first + POSITION_MASK + 1)
+        cursor = (message.expires_at or 0, end if unfinished else last_delivery(message.id) + 1)
         if unfinished or changed >= STEP:
             break
     return flows, cursor if overdue else None
 
 
+def _expire_chunks(db: sqlite3.Connection, message: Message) -> None:
+    """The recipients that are not rows yet expire together, and webhooks get one event for them all."""
+    query = "SELECT waiting FROM lists WHERE id = ? AND state = 'queued'"
+    for (count,) in db.execute(query, (message.id,)).fetchall():
+        db.execute("UPDATE lists SET state = 'expired' WHERE id = ?", (message.id,))
+        events.add(db, "mail.expired", detail={"id": message.public_id, "recipient": None, "count": count})
+
+
 def forget(db: sqlite3.Connection, before: int, receipts_before: int) -> bool:
-    """Take finished messages off the record, leaving their rows as debris. Says whether any were found."""
-    messages = db.execute(
-        "DELETE FROM messages WHERE id IN (SELECT id FROM messages WHERE finished_at <= ? LIMIT ?)",
-        (before, STEP // 5),
-    ).rowcount
+    """Take finished messages off the record, leaving their rows as orphans. Says whether any were found."""
+    query = (
+        "SELECT json_group_array(id), count(*) FROM (SELECT id FROM messages WHERE finished_at <= ? LIMIT ?)"
+    )
+    chosen, messages = db.execute(query, (before, STEP // 5)).fetchone()
+    for statement in _FORGET_MESSAGES if messages else ():
+        db.execute(statement, {"ids": chosen})
     receipts = db.execute(
         "DELETE FROM receipts WHERE message IN (SELECT message FROM receipts WHERE finished_at <= ? LIMIT ?)",
         (receipts_before, STEP),
     ).rowcount
-    return messages + receipts > 0
+    return bool(messages or receipts)
 
 
 def delete_orphan_rows(db: sqlite3.Connection, being_written: set[int]) -> bool:
@@ -77,7 +107,7 @@ def delete_orphan_rows(db: sqlite3.Connection, being_written: set[int]) -> bool:
     `being_written` is the live set: a list may start after this step was submitted.
     """
     chosen = db.execute(
-        "SELECT json_group_array(id) FROM (SELECT id FROM debris "
+        "SELECT json_group_array(id) FROM (SELECT id FROM orphans "
         "WHERE id NOT IN (SELECT value FROM json_each(?)) LIMIT ?)",
         (json.dumps(list(being_written)), STEP // 5),
     ).fetchone()[0]
@@ -85,14 +115,13 @@ def delete_orphan_rows(db: sqlite3.Connection, being_written: set[int]) -> bool:
         return False
     for table, column, limit in (
         ("chunks", "id", _CHUNK_STEP),
-        ("setbacks", "delivery", STEP),
+        ("failed_attempts", "delivery", STEP),
         ("deliveries", "id", STEP),
     ):
         some, count = db.execute(
             f"""SELECT json_group_array(id), count(*) FROM (
                 SELECT t.{column} AS id FROM json_each(?) m CROSS JOIN {table} t
-                ON t.{column} BETWEEN m.value << {POSITION_BITS}
-                    AND (m.value << {POSITION_BITS}) + {POSITION_MASK}
+                ON t.{column} {sql_deliveries_of("m.value")}
                 LIMIT ?)""",
             (chosen, limit),
         ).fetchone()
@@ -101,7 +130,7 @@ def delete_orphan_rows(db: sqlite3.Connection, being_written: set[int]) -> bool:
         db.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", (some,))
         if count >= limit:
             return True
-    db.execute("DELETE FROM debris WHERE id IN (SELECT value FROM json_each(?))", (chosen,))
+    db.execute("DELETE FROM orphans WHERE id IN (SELECT value FROM json_each(?))", (chosen,))
     return True
 
 

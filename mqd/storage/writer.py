@@ -1,7 +1,14 @@
-"""Group commit: whatever arrives during one sync goes into the next.
+"""Makes every change to the journal, by group commit: whatever arrives during one sync goes into the next.
 
-Callbacks run in the order in which their changes were made, after the sync. The scheduler
-relies on that to stay an exact window on the journal.
+A caller submits an *item* for a *step*, which is a function that applies many items of one kind, and gives a
+callback. Callers can rely on this order:
+
+- A commit runs its steps in the order in which each was first submitted, and a step's items in their order.
+- The callbacks run on the event loop after the sync, in that same order. Then `after_commit` is told.
+- All callbacks of one commit run before any of the next. They may run while the next is being written.
+
+So memory that is changed only in callbacks goes through the same states as the journal, a moment later. The
+heaps depend on that (see `mqd/sending/window.py`).
 
 A commit can fail in two ways. If the disk is at fault, every change in it is refused or waits for the disk.
 If one change is at fault, the writer finds it by committing halves of the batch, and the others go through.
@@ -14,7 +21,6 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 
 from mqd.clock import Alarm, Clock
@@ -23,7 +29,6 @@ from mqd.model.times import MINUTE, SECOND
 from mqd.shortage import is_shortage
 from mqd.storage.database import Database, is_damage
 from mqd.storage.transaction import Step, Transactor
-from mqd.storage.writes import stage_messages
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +43,6 @@ Batch = dict[Step, list[Entry]]
 # In seconds. With syncs this slow, it pays to let those just answered ask again in time for the next.
 _SLOW_SYNC = 0.003
 _LINGER = 0.001
-_CROWD = 24
 _MOST_SET_ASIDE = 1000
 
 _DISK_ERRORS = {
@@ -125,7 +129,7 @@ class Writer:
             if self._retrying:
                 self._retrying = False
                 await self._commit_stuck()
-            batch = self._next_batch()
+            batch, self._pending = self._pending, {}
             if batch and await self._commit(batch):
                 for step, entries in batch.items():  # outcomes may still fit where new mail does not
                     self._refuse(step, await self._salvage(step, entries))
@@ -146,26 +150,13 @@ class Writer:
         self._closing = True
         self._retry_stuck()
 
-    def _next_batch(self) -> Batch:
-        batch, self._pending = self._pending, {}
-        # Clients that are all answered at once all ask at once, and the loop and the disk then take turns.
-        if len(crowd := batch.get(stage_messages, [])) > _CROWD and self._quickest < _SLOW_SYNC:
-            half = len(crowd) // 2
-            batch[stage_messages], self._pending[stage_messages] = crowd[:half], crowd[half:]
-            self._wake.set()
-        return batch
-
     async def _commit(self, batch: Batch) -> Exception | None:
         """Returns why it failed. Only damage to the journal is raised, as that must stop the daemon."""
         items = {step: [entry[0] for entry in entries] for step, entries in batch.items()}
         began = time.perf_counter()
+        self._loop.call_soon(self._once_sent, self._transactor.shut_gate())
         try:
-            results, wrote = await self._database.run(
-                self._transactor.commit,
-                items,
-                self._clock.wall(),
-                once_sent=partial(self._once_sent, self._transactor.shut_gate()),
-            )
+            results, wrote = await self._database.run(self._transactor.commit, items, self._clock.wall())
         except Exception as error:
             if is_damage(error):
                 raise

@@ -93,7 +93,9 @@ async def test_a_random_script_gets_the_same_replies(start, beanstalkd, monkeypa
                 await client.reader.read()
                 client.close()
             await until(
-                lambda: not any(tube.returning for tube in mqd.daemon._queue.jobs.ledger.tubes.values())
+                lambda: (
+                    not any(tube.returning for tube in mqd.daemon._parts.backend.jobs.ledger.tubes.values())
+                )
             )
             pairs[who], held[who] = [await Beanstalk.connect(port) for port in ports], []
             for client in pairs[who]:

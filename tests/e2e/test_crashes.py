@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 
 from mqd.model.errors import Fault
-from mqd.storage import schema
+from mqd.storage import migrations
 from tests.support.crash import CONNECTIONS, crash_rounds
 from tests.support.daemon import MQD, Embedded, people, run, smtp, until
 from tests.support.relay import STALL
@@ -39,7 +39,7 @@ async def test_a_half_written_list_is_gone_whole(spawn):
     assert mqd.query("SELECT count(*) FROM mail_log") == [(0,)]
     await mqd.start()
     await mqd.send(people(300, "next"))
-    await until(lambda: not mqd.query("SELECT * FROM debris"))
+    await until(lambda: not mqd.query("SELECT * FROM orphans"))
     assert await mqd.counts() == {"queued": 300}
     assert sorted(mqd.query("SELECT recipient FROM mail_log")) == sorted(zip(people(300, "next")))
 
@@ -131,12 +131,12 @@ async def test_damage_deep_in_a_large_journal_stops_the_daemon_when_met(spawn, r
 async def test_a_migration_keeps_the_mail_and_is_all_or_nothing(holding, monkeypatch):
     await holding.send(people(700))
     await holding.stop()
-    released = list(schema.MIGRATIONS)
+    released = list(migrations.MIGRATIONS)
     addition = "ALTER TABLE messages ADD COLUMN note TEXT"
-    monkeypatch.setattr(schema, "MIGRATIONS", [*released, f"{addition}; SELECT nonsense()"])
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*released, f"{addition}; SELECT nonsense()"])
     with pytest.raises(Fault, match="nonsense"):
         await holding.start()
-    monkeypatch.setattr(schema, "MIGRATIONS", [*released, addition])
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*released, addition])
     await holding.start()
     assert holding.query("PRAGMA user_version") == [(len(released) + 1,)]
     assert len(await holding.items(limit=1000)) == 700

@@ -39,7 +39,8 @@ async def test_each_outcome_is_told_once_in_a_signed_request(app, start, relay):
         assert Webhook(SECRET).verify(body, headers)["data"]
     mqd.clock.skip(31)
     await app.hears("mail.expired")
-    assert sorted((event["type"][5:], event["data"]["recipient"][:3]) for event in app.events) == [
+    about_mail = [event for event in app.events if event["type"].startswith("mail.")]
+    assert sorted((event["type"][5:], event["data"]["recipient"][:3]) for event in about_mail) == [
         *[("bounced", "ann")] * 2,
         ("complained", "ann"),
         ("deferred", "bob"),

@@ -301,7 +301,7 @@ class TestIdempotency:
         assert first[0] == 202
         assert [*others, await self.post(holding, json=fields)] == [first] * len(ENCODINGS)
         assert await holding.counts() == {"queued": count}
-        await until(lambda: holding.query("SELECT count(*) FROM debris") == [(0,)])
+        await until(lambda: holding.query("SELECT count(*) FROM orphans") == [(0,)])
 
     @pytest.mark.parametrize("change", [{"body": "Bye"}, {"recipient": ["x@example.com", *people(600)[1:]]}])
     async def test_other_content_is_a_conflict(self, holding, change):

@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 
 from mqd.config.settings import Config, Relay, Retry, Storage
 from mqd.config.units import Duration, Size
-from mqd.daemon.parts import Queue
+from mqd.daemon.parts import Parts
 from mqd.intake.submission import Features, Submission
 from mqd.model.records import Abilities
 from mqd.model.states import Blame, Outcome, State
@@ -28,14 +28,16 @@ from mqd.model.times import HOUR
 from mqd.scheduler import lanes
 from mqd.scheduler.evidence import Ruling
 from mqd.scheduler.health import RelayHealth
+from mqd.sending.actions import Verb
 from mqd.services.incidents import Incidents
-from mqd.storage import stops as halts
+from mqd.storage import stops
 from mqd.storage.journal import Journal
 from mqd.storage.search import Filter
 from tests.support.daemon import MovableClock, people, until
 
 MAX_ATTEMPTS = 2
 DOMAINS = ["example.com", "odd.test"]  # each has a route of its own
+STOP_VERBS = [Verb.PAUSE, Verb.RESUME, Verb.CANCEL]
 OUTCOMES = {
     "sent": Outcome(Blame.SENT, "250"),
     "failed": Outcome(Blame.RECIPIENT, "550", permanent=True),
@@ -54,7 +56,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
         self.names = itertools.count()
         self.states, self.tries, self.messages, self.deadlines = {}, Counter(), {}, set()
         self.paused, self.scheduled, self.cancelled = set(), set(), set()
-        self.singly_paused = set()
+        self.singly_paused, self.singly_cancelled = set(), set()
         self.leases = []
         self.runner.run(self.open())
 
@@ -70,15 +72,16 @@ class QueueAgainstModel(RuleBasedStateMachine):
         opening = Journal.open(config.journal_file, self.clock, self.incidents.note)
         self.journal = await self.stack.enter_async_context(opening)
         self.writer = asyncio.create_task(self.journal.writer.run())
-        self.queue = await Queue.open(config, self.journal, self.incidents, self.clock)
-        self.dispatcher = self.queue.dispatcher
+        self.parts = await Parts.open(config, self.journal, self.incidents, self.clock)
+        self.backend, self.sending = self.parts.backend, self.parts.sending
         self.health = RelayHealth(1, config.retry, 0)
-        self.chores = [asyncio.create_task(chore) for chore in self.queue.chores()]
+        self.tasks = [asyncio.create_task(task) for task in self.parts.background_tasks(post=None)]
 
     async def close(self):
-        for chore in self.chores:
-            chore.cancel()
-        await asyncio.wait(self.chores)
+        for task in self.tasks:
+            task.cancel()
+        await asyncio.wait(self.tasks)
+        self.parts.close()
         self.journal.writer.finish()
         await self.writer
         await self.stack.aclose()
@@ -87,13 +90,16 @@ class QueueAgainstModel(RuleBasedStateMachine):
         """Let every commit and refill that is under way finish."""
         for _ in range(3):
             await self.journal.writer.call(lambda db: None)
-        if self.queue.halts._sweeps:
-            await self.queue.halts._sweep()
-            await self.journal.writer.call(lambda db: None)
+        await until(self.rows_follow_their_flags)
+        await self.journal.writer.call(lambda db: None)
+
+    async def rows_follow_their_flags(self):
+        work = await self.journal.read(lambda db: db.execute("SELECT first, last FROM stop_work").fetchall())
+        return all(first == last and first in self.sending.leases.active for first, last in work)
 
     async def lease_some(self, count, domains=DOMAINS):
-        dispatcher = self.dispatcher
-        queues = [dispatcher.router.route(0, "", f"@{domain}").queue for domain in domains]
+        dispatcher = self.sending.dispatcher
+        queues = [self.sending.router.route(0, "", f"@{domain}").queue for domain in domains]
         for turn in range(count):
             lease, idle = None, 0
             while not lease and idle < 2:
@@ -101,8 +107,8 @@ class QueueAgainstModel(RuleBasedStateMachine):
                 if not (lease := delivery and dispatcher.lease(delivery, self.clock.now(), Abilities(), 1)):
                     busy = (
                         delivery
-                        or dispatcher.loader.is_loading
-                        or len(dispatcher.scheduler.leased) > len(self.leases)
+                        or dispatcher._mail_cache.is_loading
+                        or len(self.sending.leases.active) > len(self.leases)
                     )
                     idle = 0 if busy else idle + 1
                     await self.quiet()
@@ -117,11 +123,11 @@ class QueueAgainstModel(RuleBasedStateMachine):
     def settle_one(self, lease, result):
         address, outcome = lease.delivery.address, OUTCOMES[result]
         if outcome is None:
-            self.dispatcher.window.release(lease.delivery, lease.message)
+            self.sending.recorder.give_back(lease.delivery, lease.message)
         elif result == "sent":
-            self.dispatcher.recorder.sent(lease.delivery, lease.message, "relay", outcome, lambda: None)
+            self.sending.recorder.sent(lease.delivery, lease.message, "relay", outcome, lambda: None)
         else:
-            self.dispatcher.recorder.refused(
+            self.sending.recorder.refused(
                 lease.delivery, lease.message, "relay", Ruling(outcome), self.health, lambda: None
             )
         self.tries[address] += result == "deferred"
@@ -131,7 +137,9 @@ class QueueAgainstModel(RuleBasedStateMachine):
 
     def drop_cancelled(self):
         self.states |= {
-            address: "cancelled" for address in self.cancelled if self.states[address] == "queued"
+            address: "cancelled"
+            for address in self.cancelled | self.singly_cancelled
+            if self.states[address] == "queued"
         }
 
     @rule(
@@ -148,7 +156,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
         if timing == "scheduled":
             submission.features = Features(send_at=self.clock.wall() / 1000 + 1800)
             self.scheduled |= set(addresses)
-        self.messages[self.runner.run(self.queue.intake.accept(self.queue.keys.admin, submission)).id] = (
+        self.messages[self.runner.run(self.backend.intake.accept(self.backend.keys.admin, submission)).id] = (
             addresses
         )
         self.states |= dict.fromkeys(addresses, "queued")
@@ -160,7 +168,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
         which=st.integers(0, 3),
         crash=st.booleans(),
     )
-    def halt(self, verb, which, crash):
+    def act_on_a_message(self, verb, which, crash):
         public_id = list(self.messages)[-1 - which % len(self.messages)]
         addresses = set(self.messages[public_id])
         if addresses <= self.cancelled:
@@ -169,28 +177,42 @@ class QueueAgainstModel(RuleBasedStateMachine):
         unfinished = any(self.states[address] in ("queued", "sending") for address in addresses)
         if verb == "resume":
             self.paused -= addresses
+            self.singly_paused -= addresses
         elif unfinished:
             (self.paused if verb == "pause" else self.cancelled).update(addresses)
         self.drop_cancelled()
         self.restart() if crash else self.runner.run(self.lease_some(3))
 
-    @precondition(lambda self: not self.leases)
-    @rule(verb=st.sampled_from(["pause", "resume", "cancel"]), number=st.sampled_from([None, 0, 5, 60, 100]))
+    @rule(verb=st.sampled_from(STOP_VERBS), number=st.sampled_from([None, 0, 5, 60, 100]))
     def act_on_some(self, verb, number):
         chosen = [
             each for each in self.states if ("@odd" in each if number is None else f"-{number}@" in each)
         ]
         filters = [Filter(domain="odd.test")] if number is None else [Filter(address=each) for each in chosen]
+        self.act_on(verb, filters, chosen)
+
+    @precondition(lambda self: self.leases)
+    @rule(verbs=st.lists(st.sampled_from(STOP_VERBS), min_size=1, max_size=3), which=st.integers(0, 40))
+    def act_on_one_that_is_leased(self, verbs, which):
+        lease = self.leases[which % len(self.leases)]
+        address = lease.delivery.address
+        for verb in verbs:
+            self.act_on(verb, [Filter(address=address)], [address])
+        if address in self.singly_paused | self.singly_cancelled:
+            assert not self.sending.dispatcher.may_send(lease)
+
+    def act_on(self, verb, filters, chosen):
         for each in filters:
-            self.runner.run(self.queue.actions.apply(verb, each, None))
-        queued = {each for each in chosen if self.states[each] == "queued"}
-        if verb == "cancel":
-            self.states |= dict.fromkeys(queued, "cancelled")
-        self.singly_paused = self.singly_paused | queued if verb == "pause" else self.singly_paused - queued
+            self.runner.run(self.backend.actions.apply(verb, each, None))
+        unfinished = {each for each in chosen if self.states[each] in ("queued", "sending")}
+        self.singly_paused -= unfinished
+        if verb is not Verb.RESUME:
+            (self.singly_paused if verb is Verb.PAUSE else self.singly_cancelled).update(unfinished)
+        self.drop_cancelled()
 
     async def apply(self, verb, public_id):
-        summary = await self.queue.records.find(self.queue.keys.admin, public_id)
-        await getattr(self.queue.halts, verb)(summary.message)
+        summary = await self.backend.records.find(self.backend.keys.admin, public_id)
+        await self.backend.actions.apply(Verb(verb), Filter(message=summary.message.id), summary.message)
 
     @rule(count=st.integers(1, 40), domains=st.sampled_from([DOMAINS, DOMAINS[:1], DOMAINS[1:]]))
     def lease(self, count, domains):
@@ -224,16 +246,18 @@ class QueueAgainstModel(RuleBasedStateMachine):
         self.scheduled.clear()
 
     async def none_is_scheduled(self):
-        return await self.journal.read(halts.next_release) is None
+        return await self.journal.read(stops.next_release) is None
 
     @rule()
     def retry_failed(self):
         failed = [address for address, state in self.states.items() if state == "failed"]
         failed = [address for address in failed if address not in self.cancelled]
         chosen = Filter(state=State.FAILED)
-        assert self.runner.run(self.queue.actions.apply("retry", chosen, None)).changed == len(failed)
+        assert self.runner.run(self.backend.actions.apply(Verb.RETRY, chosen, None)).changed == len(failed)
         for address in failed:
             self.states[address], self.tries[address] = "queued", 0
+        self.singly_paused -= set(failed)
+        self.singly_cancelled -= set(failed)
 
     @rule()
     def restart(self):
@@ -247,14 +271,14 @@ class QueueAgainstModel(RuleBasedStateMachine):
         return Counter(self.states[address].split()[0] for address in addresses)
 
     async def totals_agree(self):
-        return Counter((await self.queue.stats())["mail"]) == self.expected(self.states)
+        return Counter((await self.backend.stats.gather())["mail"]) == self.expected(self.states)
 
     @invariant()
     def counts_and_records_agree_with_the_model(self):
         async def check():
-            await until(lambda: len(self.dispatcher.scheduler.leased) == len(self.leases))
+            await until(lambda: len(self.sending.leases.active) == len(self.leases))
             await self.quiet()
-            records, admin = self.queue.records, self.queue.keys.admin
+            records, admin = self.backend.records, self.backend.keys.admin
             assert await self.totals_agree()
             for message, addresses in self.messages.items():
                 assert Counter((await records.get(admin, message))["counts"]) == self.expected(addresses)
@@ -294,7 +318,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
             for public_id, addresses in self.messages.items():
                 if addresses[0] in self.paused - self.cancelled:
                     await self.apply("resume", public_id)
-            await self.queue.actions.apply("resume", Filter(), None)
+            await self.backend.actions.apply(Verb.RESUME, Filter(), None)
             self.paused, self.singly_paused = set(), set()
             await self.quiet()
 
@@ -312,8 +336,8 @@ class QueueAgainstModel(RuleBasedStateMachine):
 def test_the_queue_follows_the_model(monkeypatch):
     for name, value in {"REFILL": 3, "LIST_BUDGET": 12}.items():
         monkeypatch.setattr(lanes, name, value)
-    monkeypatch.setattr("mqd.intake.staging.CHUNK", 11)
+    monkeypatch.setattr("mqd.intake.chunks.CHUNK", 11)
     monkeypatch.setattr("mqd.storage.upkeep.STEP", 10)
-    monkeypatch.setattr(halts, "STEP", 7)
+    monkeypatch.setattr(stops, "STEP", 7)
     monkeypatch.setattr("mqd.storage.lookup.STEP", 25)
     run_state_machine_as_test(QueueAgainstModel, settings=settings(max_examples=40, stateful_step_count=30))

@@ -107,7 +107,7 @@ async def test_pause_and_send_at_hold_a_message_each_on_their_own(mqd, relay):
     await mqd.reaches(sent=3)
 
 
-async def test_a_key_halts_only_its_own_mail(holding):
+async def test_a_key_stops_only_its_own_mail(holding):
     other = (await holding.post("key.create", name="other"))["key"]
     message = (await holding.send())["id"]
     for verb in ("pause", "resume", "cancel"):

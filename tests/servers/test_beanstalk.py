@@ -185,7 +185,7 @@ async def test_an_empty_reserve_touches_no_disk(mqd, connect, monkeypatch):
     await client.put()
     await client.ask(f"delete {(await client.reserve())[0]}")
     await client.ask("watch new")
-    journal = mqd.daemon._queue.jobs.ledger._journal
+    journal = mqd.daemon._parts.backend.jobs.ledger._journal
     calls = []
     monkeypatch.setattr(journal, "read_now", lambda *arguments: calls.append(arguments))
     submit = journal.writer.submit

@@ -191,7 +191,7 @@ async def test_a_relay_that_is_mqd_itself_is_noticed_and_costs_no_mail(start, re
     mqd = await start(smtp(port), smtp=own)
     await mqd.send()
     await mqd.send_raw(b"To: bob@example.com\nMessage-ID: <own@example.com>\n\nhi")
-    await until(lambda: mqd.query("SELECT count(DISTINCT delivery) FROM setbacks") == [(2,)])
+    await until(lambda: mqd.query("SELECT count(DISTINCT delivery) FROM failed_attempts") == [(2,)])
     assert "mail loop" in (await mqd.get("stats"))["problems"][0] and sum((await mqd.counts()).values()) == 2
     mqd.configure(smtp(relay.port), smtp=own)
     await mqd.post("config.reload")

@@ -29,7 +29,7 @@ def init(tmp_path, secure_relay, certificate):
 
 
 def test_the_shipped_config_is_the_template():
-    shipped = (Path(__file__).parent.parent / "mqd.toml").read_text()
+    shipped = (Path(__file__).parents[2] / "mqd.toml").read_text()
     assert shipped == template.render("data", "127.0.0.1:8725", None, None)
 
 

@@ -2,13 +2,14 @@
 
 import gzip
 import json
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from mqd.storage import schema
+from mqd.storage import migrations
 from tests.support.daemon import Embedded, people, smtp
 from tests.support.hooks import bounce
 from tests.support.relay import Mail
@@ -32,9 +33,16 @@ def restore(number, path):
 
 
 def layout(path):
+    """The columns of each table and view, and the text of each index and view, however they are spaced."""
     with closing(sqlite3.connect(path)) as db:
-        schema.migrate(db)
-        return sorted(db.execute("SELECT name, sql FROM sqlite_master WHERE sql NOT NULL"))
+        migrations.migrate(db)
+        found = {}
+        for kind, name, sql in db.execute("SELECT type, name, sql FROM sqlite_master").fetchall():
+            text = re.sub(r'--.*|[\s"]', "", sql or "")
+            if kind == "table":  # ALTER TABLE puts new columns before the constraints
+                text = re.findall(r"CHECK\(.*?accepted\)|COLLATENOCASE|WITHOUTROWID|USINGfts5.*", text)
+            found[name] = text, db.execute("SELECT * FROM pragma_table_xinfo(?)", (name,)).fetchall()
+        return found
 
 
 def test_each_released_format_migrates_to_the_fresh_one(tmp_path):

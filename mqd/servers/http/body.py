@@ -12,9 +12,9 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from mqd import text
-from mqd.daemon.parts import Queue
 from mqd.model.errors import Refusal, TooLarge, Unreadable
 from mqd.model.times import SECOND
+from mqd.servers.backend import Backend
 from mqd.servers.descriptors.budget import DescriptorBudget, Slot, never_busy
 from mqd.services.uploads import SMALL
 
@@ -56,15 +56,17 @@ class Upload:
     Until then its connection is busy, except while it waits for the client to send more.
     """
 
-    def __init__(self, request: web.BaseRequest, queue: Queue, budget: DescriptorBudget, slot: Slot) -> None:
+    def __init__(
+        self, request: web.BaseRequest, backend: Backend, budget: DescriptorBudget, slot: Slot
+    ) -> None:
         self.request = request
-        self.limits = queue.config.limits
+        self.limits = backend.config.limits
         self.size = 0  # read so far, after decompression
         self._most: int = self.limits.request_size
         self._setting = "limits.request_size"
-        self._uploads = queue.uploads
-        self._clock = queue.clock
-        self._folder = queue.config.data_dir  # not the system's temporary one, which is often in memory
+        self._uploads = backend.uploads
+        self._clock = backend.clock
+        self._folder = backend.config.data_dir  # not the system's temporary one, which is often in memory
         self._files: list[IO[bytes]] = []
         self._budget = budget
         self._slot = slot

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-from mqd.daemon.parts import Queue
 from mqd.jobs.holds import Hold
 from mqd.jobs.ledger import Commit
 from mqd.model.errors import Conflict, Invalid, NotFound, Refusal, Unreadable
 from mqd.model.jobs import SPANS, URGENT, Job, JobState, NewJob, is_tube_name
 from mqd.model.keys import Key, Scope
 from mqd.model.times import SECOND, iso
+from mqd.servers.backend import Backend
 from mqd.servers.http import forms, requests
 from mqd.servers.http.body import Upload
 from mqd.servers.http.job_requests import (
@@ -40,8 +40,8 @@ _FIELD_TYPES = ("application/json", "application/x-www-form-urlencoded", "multip
 
 
 class JobMethods:
-    def __init__(self, queue: Queue) -> None:
-        self._queue, self._jobs, jobs, admin = queue, queue.jobs, Scope.JOBS, Scope.ADMIN
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._jobs, jobs, admin = backend, backend.jobs, Scope.JOBS, Scope.ADMIN
         self.methods = {
             "job.put": Route("POST", jobs, self._put, "Queue jobs", Put),
             "job.reserve": Route("POST", jobs, self._reserve, "Take jobs to work on", Reserve),
@@ -61,7 +61,7 @@ class JobMethods:
         asked, raw = await self._read_put(upload)
         if asked.jobs and (raw is not None or asked.payload or asked.payload_base64 or asked.key):
             raise Invalid("in a batch, each of jobs has its own payload and key", "jobs")
-        wall = self._queue.clock.wall()
+        wall = self._backend.clock.wall()
         news = [_new_job(each, asked, raw, wall, place) for place, each in enumerate(asked.jobs or [asked])]
         commit = Commit()
         self._jobs.put(news, commit.done, commit.failed)
@@ -112,7 +112,7 @@ class JobMethods:
             [_checked(name) for name in names],
             asked.count,
             round(asked.wait * SECOND),
-            lambda: upload.is_connected and self._queue.keys.is_active(key),
+            lambda: upload.is_connected and self._backend.keys.is_active(key),
         )
         return 200, {"jobs": [self._shown(job, asked.base64) | {"token": job.token} for job in jobs]}
 

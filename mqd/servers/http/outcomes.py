@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from mqd.daemon.parts import Queue
 from mqd.model.errors import Invalid
 from mqd.model.keys import Key, Scope
+from mqd.servers.backend import Backend
 from mqd.servers.http import forms, requests
 from mqd.servers.http.body import Upload
 from mqd.servers.http.recipients import FormRecipients
@@ -37,8 +37,8 @@ class Release(requests.Request):
 
 
 class Outcomes:
-    def __init__(self, queue: Queue) -> None:
-        self._reports, self._suppression, admin = queue.reports, queue.suppression, Scope.ADMIN
+    def __init__(self, backend: Backend) -> None:
+        self._reports, self._suppression, admin = backend.reports, backend.suppression, Scope.ADMIN
         self.methods = {
             "bounce.report": Route(
                 "POST", Scope.REPORT, self._report, "Hand in a bounce or a complaint, as a whole mail"

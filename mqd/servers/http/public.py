@@ -4,8 +4,8 @@ from html import escape
 
 from aiohttp import web
 
-from mqd.daemon.parts import Queue
 from mqd.model.errors import NotFound, Unauthorized, Unavailable
+from mqd.servers.backend import Backend
 from mqd.servers.http.body import Upload
 from mqd.servers.http.reply import reply
 
@@ -32,25 +32,25 @@ button {{ background: #2457d6; color: #fff }}
 _FORM = '<form method="post"><button name="List-Unsubscribe" value="One-Click">Unsubscribe</button></form>'
 
 
-async def handle(queue: Queue, upload: Upload) -> web.Response:
+async def handle(backend: Backend, upload: Upload) -> web.Response:
     request = upload.request
     kind, _, rest = request.path.removeprefix(PREFIX).partition("/")
     if kind == "unsubscribe":
-        return await _unsubscribe(queue, request.method, rest)
+        return await _unsubscribe(backend, request.method, rest)
     if kind != "events" or request.method != "POST":
         raise NotFound("there is no such page")
-    queue.reports.accounts(rest)
+    backend.reports.accounts(rest)
     upload.limit_to(_LARGEST_EVENTS, "for a provider's events")
     try:
-        await queue.reports.take_events(rest, request.headers, bytes(await upload.read()))
+        await backend.reports.take_events(rest, request.headers, bytes(await upload.read()))
     except Unauthorized as refusal:  # Amazon SNS sends its password only when it is asked in this way
         error = {"code": refusal.code, "message": str(refusal)}
         return reply(401, {"error": error}, {"WWW-Authenticate": 'Basic realm="mqd"'})
     return reply(200, {"ok": True})
 
 
-async def _unsubscribe(queue: Queue, method: str, token: str) -> web.Response:
-    tokens = queue.dispatcher.mail_cache.tokens
+async def _unsubscribe(backend: Backend, method: str, token: str) -> web.Response:
+    tokens = backend.tokens
     if tokens.is_from_a_preview(token):
         words = "It unsubscribes nobody. Only the link in a mail that was really sent does that."
         return _page(403 if method == "POST" else 200, "This link is from a preview", words)
@@ -63,7 +63,7 @@ async def _unsubscribe(queue: Queue, method: str, token: str) -> web.Response:
     if method != "POST":  # scanners open every link in a mail
         return _page(200, "Unsubscribe", f"Stop sending {name} to {address}?", _FORM)
     try:
-        await queue.suppression.unsubscribe(subscription)
+        await backend.suppression.unsubscribe(subscription)
     except Unavailable:
         return _page(503, "That did not work", "Please try again in a few minutes.", _FORM)
     return _page(200, "You are unsubscribed", f"{address} will get no more of {name}.")

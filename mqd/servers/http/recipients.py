@@ -1,7 +1,5 @@
 """A request's recipients as a series of small pieces, so that millions never have to be decoded at once."""
 
-import asyncio
-import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,9 +16,6 @@ _LONGEST_ENTRY = 1 << 20
 _FIELDS_JOINED = 500
 # Most likely the end of an array's entry: a comma that no object key follows.
 _CUT = re.compile(rb'["}]\s*+,(?!\s*+"[^"]{0,200}+"\s*+:)')
-_OPENING = re.compile(rb'"recipient"\s*+:\s*+\[')
-_SKIMMED = 64 << 10
-_skim = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_any = msgspec.json.Decoder().decode
 
 
@@ -59,55 +54,8 @@ def json_recipients(raw: msgspec.Raw, name: str) -> Iterable[Piece]:
     return _Slices(raw, name)
 
 
-class LongList:
-    """Most of a JSON request's `recipient` array. Even skipping it in one go would stop the loop too long."""
-
-    def __init__(self, start: memoryview, at_signs: int) -> None:
-        self.size = len(start)
-        self.at_signs = at_signs
-        self._mark = b'"%b",' % os.urandom(8).hex().encode()  # takes its place in the request
-        self._end: Iterable[Piece] = ()
-        self._start = _Slices(start, "recipient")
-
-    def __iter__(self) -> Iterator[Piece]:
-        yield from self._start
-        yield from self._end
-
-    def finish_with(self, decoded: msgspec.Raw) -> None:
-        """What the request's `recipient` proved to be."""
-        if not (array := bytes(decoded)).startswith(b"[" + self._mark):
-            raise Invalid("recipient is given more than once; put the addresses in one list", "recipient")
-        self._end = json_recipients(msgspec.Raw(b"[" + array[1 + len(self._mark) :]), "recipient")
-
-    @classmethod
-    async def cut_from(cls, data: bytes | bytearray) -> "tuple[LongList | None, bytes | bytearray]":
-        """Also gives the request without it. What is not plainly the array's entries stays there."""
-        opening = _OPENING.search(data, 0, _LONGEST_ENTRY)
-        if not (opening and _is_json(data[: opening.end()] + b"]}")):
-            return None, data
-        start, reach, at_signs = opening.end(), _SKIMMED, 0
-        while reach < _LONGEST_ENTRY and (cut := _CUT.search(data, start + reach, start + _LONGEST_ENTRY)):
-            entries = b"[" + data[start : cut.end() - 1] + b"]"
-            if _is_json(entries):
-                start, reach, at_signs = cut.end(), _SKIMMED, at_signs + entries.count(b"@")
-            else:
-                reach = len(entries) * 5 // 4
-            await asyncio.sleep(0)
-        if start == opening.end():
-            return None, data
-        cut_out = cls(memoryview(data)[opening.end() - 1 : start], at_signs)
-        return cut_out, data[: opening.end()] + cut_out._mark + data[start:]
-
-
-def _is_json(data: bytes | bytearray) -> bool:
-    try:
-        return bool(_skim(data))
-    except (msgspec.DecodeError, RecursionError):
-        return False
-
-
 class _Slices:
-    def __init__(self, raw: msgspec.Raw | memoryview, name: str) -> None:
+    def __init__(self, raw: msgspec.Raw, name: str) -> None:
         self._name = name
         self._raw = memoryview(raw)  # known to be well-formed
 

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from mqd.model.errors import Invalid, TooLarge, Unreadable
-from mqd.model.ids import POSITION_MASK
+from mqd.model.ids import LAST_POSITION
 from mqd.model.keys import Scope
 from mqd.servers.http import forms
 from mqd.servers.http.body import Upload, to_text
@@ -35,7 +35,7 @@ class Get(Request):
 
 
 class Preview(Get):
-    position: Annotated[int, Meta(ge=0, le=POSITION_MASK)] = 0
+    position: Annotated[int, Meta(ge=0, le=LAST_POSITION)] = 0
 
 
 class List(Choice):

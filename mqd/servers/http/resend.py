@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
-from mqd.daemon.parts import Queue
-from mqd.intake.accept import Checked
+from mqd.intake.accept import Prepared
 from mqd.intake.submission import Features, Submission
 from mqd.model import times
 from mqd.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unauthorized
@@ -18,6 +17,7 @@ from mqd.model.keys import Key, Scope
 from mqd.model.records import Attachment, Extras, address_of
 from mqd.model.states import State, StopFlag
 from mqd.model.times import DAY, HOUR, MINUTE, SECOND
+from mqd.servers.backend import Backend
 from mqd.servers.http import requests
 from mqd.servers.http.body import Upload
 from mqd.servers.http.routes import Reply, Route
@@ -114,8 +114,8 @@ def error(status: int, refusal: Refusal, words: str) -> tuple[int, dict[str, Any
 
 
 class Resend:
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
     def find(self, method: str, path: str) -> Route:
         if path.rstrip("/") == "/emails" and method != "GET":
@@ -137,7 +137,7 @@ class Resend:
     async def _send(self, key: Key, upload: Upload) -> Reply:
         data = await _read(upload)
         ids = await self._accept(
-            key, upload, data, [await self._queue.intake.check(key, self._submission(data))]
+            upload, data, [await self._backend.intake.prepare_for_batch(key, self._submission(data))]
         )
         return 200, {"id": ids[0]}
 
@@ -150,32 +150,32 @@ class Resend:
         checked, errors = [], []
         for index, email in enumerate(emails):
             try:
-                checked.append(await self._queue.intake.check(key, self._submission(email)))
+                checked.append(await self._backend.intake.prepare_for_batch(key, self._submission(email)))
             except Refusal as refusal:
                 if not permissive:
                     raise type(refusal)(f"emails[{index}]: {refusal}", refusal.field) from None
                 errors.append({"index": index, "message": error(422, refusal, str(refusal))[1]["message"]})
-        ids = await self._accept(key, upload, data, checked) if checked else []
+        ids = await self._accept(upload, data, checked) if checked else []
         return 200, {"data": [{"id": each} for each in ids]} | ({"errors": errors} if permissive else {})
 
-    async def _accept(self, key: Key, upload: Upload, data: bytes, checked: list[Checked]) -> list[str]:
+    async def _accept(self, upload: Upload, data: bytes, checked: list[Prepared]) -> list[str]:
         once, digest = requests.idempotency_key(upload), b""
         if once:
             with suppress(ValueError):  # a permissive batch may hold an email that cannot be read
                 data = msgspec.json.encode(msgspec.json.decode(data), order="sorted")
             digest = hashlib.sha256(data).digest()
-        return list(map(as_uuid, await self._queue.intake.accept_all(key, checked, once, digest)))
+        return list(map(as_uuid, await self._backend.intake.accept_batch(checked, once, digest)))
 
     async def _get(self, key: Key, upload: Upload) -> Reply:
-        summary = await self._queue.records.find(key, _id(upload))
+        summary = await self._backend.records.find(key, _id(upload))
         message, counts = summary.message, summary.counts
-        content, is_dropped, first_page = await self._queue.records.details(message)
+        content, is_dropped, first_page = await self._backend.records.details(message)
         extras = content.extras or Extras()
         shown = set(map(address_of, extras.to + extras.cc))
         others = [item["recipient"] for item in first_page if item["recipient"] not in shown]
         events = {
             "canceled": counts[State.CANCELLED] and not counts[State.SENT],
-            "scheduled": StopFlag.SCHEDULED in summary.halts and counts[State.QUEUED],
+            "scheduled": StopFlag.SCHEDULED in summary.stop_flags and counts[State.QUEUED],
             "bounced": counts[State.BOUNCED],
             "delivery_delayed": any(item["retry_at"] for item in first_page),
             "queued": counts[State.QUEUED],
@@ -204,17 +204,17 @@ class Resend:
 
     async def _update(self, key: Key, upload: Upload) -> Reply:
         asked: _Update = requests.from_json(await _read(upload), None, _Update)
-        message = (await self._queue.records.find(key, _id(upload))).message
-        await self._queue.halts.reschedule(
+        message = (await self._backend.records.find(key, _id(upload))).message
+        await self._backend.stops.reschedule(
             message, times.parse(self._moment(asked.scheduled_at), "scheduled_at")
         )
         return 200, {"object": "email", "id": as_uuid(message.public_id)}
 
     async def _cancel(self, key: Key, upload: Upload) -> Reply:
-        summary = await self._queue.records.find(key, _id(upload))
-        if not summary.counts[State.QUEUED] and StopFlag.CANCELLED not in summary.halts:
+        summary = await self._backend.records.find(key, _id(upload))
+        if not summary.counts[State.QUEUED] and StopFlag.CANCELLED not in summary.stop_flags:
             raise Invalid("this email has left already, so it cannot be cancelled", "id")
-        await self._queue.halts.cancel(summary.message)
+        await self._backend.stops.cancel(summary.message)
         return 200, {"object": "email", "id": as_uuid(summary.message.public_id)}
 
     def _submission(self, data: bytes | Raw) -> Submission:
@@ -248,7 +248,7 @@ class Resend:
     def _moment(self, text: str) -> str | float:
         if delay := _DELAY.fullmatch(text.strip()):
             count = int(delay[1]) if delay[1].isdigit() else 1
-            return (self._queue.clock.wall() + count * _UNITS[delay[2].lower()]) / SECOND
+            return (self._backend.clock.wall() + count * _UNITS[delay[2].lower()]) / SECOND
         if not text.lstrip()[:1].isdigit():
             raise Invalid('scheduled_at must be like 2030-01-02T09:00:00Z or "in 5 min"', "scheduled_at")
         return text

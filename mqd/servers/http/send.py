@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from mqd.intake.submission import Features
-from mqd.model.errors import Invalid, Unreadable
+from mqd.model.errors import Invalid
 from mqd.servers.http import requests
 from mqd.servers.http.body import Upload
-from mqd.servers.http.recipients import LongList
 from mqd.servers.http.send_fields import (
     ADDRESSES,
     Asked,
@@ -21,8 +20,6 @@ from mqd.servers.http.send_fields import (
 from mqd.servers.http.send_form import Form
 from mqd.services.uploads import SMALL
 
-_CUT_ABOVE = 1 << 20
-
 
 async def read(upload: Upload, check_count: Callable[[int], None]) -> Asked:
     request = upload.request
@@ -32,17 +29,7 @@ async def read(upload: Upload, check_count: Callable[[int], None]) -> Asked:
     if upload.content_type != "application/json":
         return await Form(upload, check_count).read()
     data = await upload.read()
-    long_list = None
-    if len(data) > _CUT_ABOVE and (upload.charset or "utf-8").lower() == "utf-8":
-        long_list, rest = await LongList.cut_from(data)
-        try:
-            send: Send = requests.from_json(rest, None, Send)
-        except Unreadable:
-            requests.from_json(data, None, Send)  # to say at which byte
-            raise
-        data = rest
-    else:
-        send = requests.from_json(data, upload.charset, Send)
+    send: Send = requests.from_json(data, upload.charset, Send)
     features, size = None, len(send.recipient)
     shared = send.to or send.cc or send.bcc
     requests.refuse_repeats(data, ADDRESSES[:4] if shared else ADDRESSES[:1])
@@ -72,7 +59,4 @@ async def read(upload: Upload, check_count: Callable[[int], None]) -> Asked:
             list_name=send.list_name or None,
         )
     recipients, most = addresses_in(send.recipient, "recipient"), data.count(b"@") if size > SMALL else 0
-    if long_list:
-        long_list.finish_with(send.recipient)
-        return as_asked(send, long_list, features, most + long_list.at_signs, size + long_list.size)
     return as_asked(send, recipients, features, most, size)

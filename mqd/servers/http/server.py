@@ -14,7 +14,6 @@ from yarl import URL
 
 from mqd.config.settings import is_loopback
 from mqd.config.units import Listen
-from mqd.daemon.parts import Queue
 from mqd.model.errors import (
     Conflict,
     Forbidden,
@@ -29,6 +28,7 @@ from mqd.model.errors import (
 )
 from mqd.model.keys import Key, Scope
 from mqd.model.times import SECOND
+from mqd.servers.backend import Backend
 from mqd.servers.descriptors.budget import DescriptorBudget, Slot
 from mqd.servers.descriptors.listener import Listener, bind
 from mqd.servers.http import openapi, page, public, resend
@@ -80,13 +80,13 @@ class _Connection(web.RequestHandler):
 
 
 class HttpServer:
-    def __init__(self, api: Api, queue: Queue, budget: DescriptorBudget, *, keyless: bool) -> None:
+    def __init__(self, api: Api, backend: Backend, budget: DescriptorBudget, *, keyless: bool) -> None:
         self._budget = budget
         self._api = api
-        self._queue = queue
+        self._backend = backend
         self._keyless = keyless
         self._routes = api.routes | {"/metrics": Route("GET", Scope.MONITOR, api.metrics)}
-        self._resend = resend.Resend(queue)
+        self._resend = resend.Resend(backend)
         described = cache(partial(openapi.document, api.routes))
         self._public: dict[str, Callable[[], Any]] = {
             "/healthz": lambda: {"ok": True},
@@ -99,7 +99,7 @@ class HttpServer:
         slot = cast("_Connection", request.protocol).slot
         if slot.is_evicted:  # its client will get no answer, and so will send the request again
             return web.Response(status=503)
-        upload, path = Upload(request, self._queue, self._budget, slot), request.path
+        upload, path = Upload(request, self._backend, self._budget, slot), request.path
         route = self._routes.get(path)
         try:
             if self._keyless and not path.startswith(public.PREFIX):
@@ -108,11 +108,11 @@ class HttpServer:
                 if path in self._public:
                     return success(request, 200, self._public[path]())
                 if path.startswith(public.PREFIX):
-                    return await public.handle(self._queue, upload)
+                    return await public.handle(self._backend, upload)
                 if not resend.is_resend(path):
                     raise NotFound(f"there is no such method; there are {', '.join(self._api.routes)}")
                 route = self._resend.find(request.method, path)
-            key = self._queue.keys.admin if self._keyless else self._identify(request)
+            key = self._backend.keys.admin if self._keyless else self._identify(request)
             if not key.may(route.scope):
                 raise Forbidden(f"this needs a key with the scope {route.scope}, not {key.scope}")
             if request.method != route.method:
@@ -122,7 +122,7 @@ class HttpServer:
             return _refuse(request, route, refusal)
         except Exception as error:
             if is_shortage(error):
-                self._queue.incidents.note("handle an HTTP request", error)
+                self._backend.incidents.note("handle an HTTP request", error)
                 return _refuse(request, route, Unavailable("mqd is short of resources; try again shortly"))
             log.exception("a request to %r failed", path[:30] if path.startswith(public.PREFIX) else path)
             return _error(path, 500, Internal("mqd failed on this request; its log says why"), {})
@@ -133,7 +133,7 @@ class HttpServer:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized("send an API key, as Authorization: Bearer KEY", "Authorization")
-        key = self._queue.keys.find(secret.strip())
+        key = self._backend.keys.find(secret.strip())
         if key is None:
             raise Unauthorized("this API key is unknown or revoked")
         return key
@@ -181,14 +181,14 @@ def _is_ours(record: logging.LogRecord) -> bool:
 
 @asynccontextmanager
 async def serve(
-    door: HttpServer, queue: Queue, budget: DescriptorBudget, tls: ssl.SSLContext | None
+    door: HttpServer, backend: Backend, budget: DescriptorBudget, tls: ssl.SSLContext | None
 ) -> AsyncIterator[str]:
     """Gives the base URL."""
-    settings = queue.config.http
+    settings = backend.config.http
     log.addFilter(_is_ours)
     if settings.warning:
         log.warning("%s", settings.warning)
-    server, idle_timeout = web.Server(door.handle), queue.config.limits.client_timeout / SECOND
+    server, idle_timeout = web.Server(door.handle), backend.config.limits.client_timeout / SECOND
 
     def connect(slot: Slot) -> _Connection:
         connection = _Connection(
@@ -214,5 +214,5 @@ async def serve(
         with closing(Listener(sockets, budget, budget.add_server("HTTP"), connect, _TURNED_AWAY, tls)):
             yield f"{'https' if tls else 'http'}://{address}"
     finally:
-        queue.stop_waiting()
+        backend.stop_waiting()
         await runner.cleanup()

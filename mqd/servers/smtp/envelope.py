@@ -2,11 +2,11 @@
 
 import re
 
-from mqd.daemon.parts import Queue
 from mqd.intake import aliases, raw
 from mqd.intake.raw import RawMail
 from mqd.model.errors import Invalid
 from mqd.model.keys import Key, Scope
+from mqd.servers.backend import Backend
 from mqd.text import readable
 
 MOST_RECIPIENTS = 10_000
@@ -19,18 +19,18 @@ _PATH = re.compile(
 class Envelope:
     """One serves all the mails of a connection."""
 
-    def __init__(self, queue: Queue, keyless: bool) -> None:
+    def __init__(self, backend: Backend, keyless: bool) -> None:
         self.secret: str | None = None  # that the client logged in with
         self.trusted = self.secure = self.login_needs_tls = False
         self.has_had_key = False  # at any MAIL that was taken
         self.mail: RawMail | None = None
         self.return_paths: list[str] = []  # that this mail is a report for
-        self._queue = queue
+        self._backend = backend
         self._keyless = keyless
 
     def key(self) -> Key | None:
         """Looked up at each use, so that revoking a key also ends its open connections' rights."""
-        keys, settings = self._queue.keys, self._queue.config.smtp
+        keys, settings = self._backend.keys, self._backend.config.smtp
         if self.secret is not None and not self._keyless:
             key = keys.find(self.secret)
         else:
@@ -38,14 +38,14 @@ class Envelope:
         return key if key and key.may(Scope.SEND) else None
 
     def begin(self, arg: str) -> str:
-        if (key := self.key()) is None and not self._queue.config.bounces.return_path:
+        if (key := self.key()) is None and not self._backend.config.bounces.return_path:
             return self._ask_for_a_login()
         if self.mail:
             return "503 5.5.1 A mail has been begun already"
         path = _PATH.fullmatch(arg)
         if not path or path[1].upper() != "FROM":
             return "501 5.5.4 Syntax: MAIL FROM:<address>"
-        sender, limit = path[2] or path[3] or "", self._queue.config.limits.message_size
+        sender, limit = path[2] or path[3] or "", self._backend.config.limits.message_size
         parameters = dict(each.partition("=")[::2] for each in (path[4] or "").upper().split())
         if parameters.keys() - {"SIZE", "BODY", "SMTPUTF8", "AUTH"} or parameters.get("BODY", "7BIT") not in (
             "7BIT",
@@ -71,18 +71,18 @@ class Envelope:
             return "501 5.5.4 Syntax: RCPT TO:<address>"
         if path[4] and path[4].strip():
             return "555 5.5.4 RCPT takes no parameters"
-        if self._queue.config.bounces.return_path:
-            if self._queue.reports.is_return_path(written := path[2] or path[3] or ""):
+        if self._backend.config.bounces.return_path:
+            if self._backend.reports.is_return_path(written := path[2] or path[3] or ""):
                 if self.return_paths:
                     return "452 4.5.3 One return path at a time"
                 self.return_paths.append(written)
                 return "250 2.1.5 Ok"
             if self.key() is None:
                 return self._ask_for_a_login() if self.mail.sender else "550 5.1.1 No such return path"
-        if len(self.mail.recipients) >= min(MOST_RECIPIENTS, self._queue.config.limits.recipients):
+        if len(self.mail.recipients) >= min(MOST_RECIPIENTS, self._backend.config.limits.recipients):
             return "452 4.5.3 Too many recipients"
         try:
-            recipients = aliases.resolve(path[2] or path[3] or "", self._queue.config)
+            recipients = aliases.resolve(path[2] or path[3] or "", self._backend.config)
         except Invalid as refusal:
             return f"550 5.1.1 {refusal}"
         if problem := raw.fault_in(recipients[0]):

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 
 from mqd.config.settings import Smtp, is_loopback
 from mqd.config.units import Listen
-from mqd.daemon.parts import Queue
 from mqd.model.errors import Fault
+from mqd.servers.backend import Backend
 from mqd.servers.descriptors.budget import DescriptorBudget, Slot
 from mqd.servers.descriptors.listener import Listener, bind
 from mqd.servers.smtp.session import Session
@@ -22,9 +22,9 @@ _TURNED_AWAY = b"421 4.3.2 Too many concurrent connections\r\n"
 
 @asynccontextmanager
 async def serve(
-    settings: Smtp, queue: Queue, budget: DescriptorBudget, tls: ssl.SSLContext | None, *, keyless: bool
+    settings: Smtp, backend: Backend, budget: DescriptorBudget, tls: ssl.SSLContext | None, *, keyless: bool
 ) -> AsyncIterator[None]:
-    if queue.keys.named(settings.trusted_key) is None:
+    if backend.keys.named(settings.trusted_key) is None:
         raise Fault(f"smtp.trusted_key: there is no key named {settings.trusted_key}")
     sessions: set[Session] = set()
     listeners: list[Listener] = []
@@ -32,7 +32,7 @@ async def serve(
 
     def listen(address: Listen, implicit: bool) -> None:
         def connect(slot: Slot) -> Session:
-            return Session(queue, sessions, slot, None if implicit else tls, keyless)
+            return Session(backend, sessions, slot, None if implicit else tls, keyless)
 
         try:
             sockets = bind(address)

@@ -12,12 +12,12 @@ from typing import cast
 
 from aiosmtpd.smtp import SMTP, AuthResult, LoginPassword, TLSSetupException
 
-from mqd.daemon.parts import Queue
 from mqd.intake.loops import Loop
 from mqd.intake.raw import RawMail
 from mqd.model.errors import Invalid, Refusal, TooLarge, Unavailable
 from mqd.model.records import LIST_ABOVE
 from mqd.model.times import SECOND
+from mqd.servers.backend import Backend
 from mqd.servers.descriptors.budget import Slot
 from mqd.servers.smtp import data
 from mqd.servers.smtp.envelope import Envelope
@@ -39,7 +39,7 @@ class Session(SMTP):
 
     def __init__(
         self,
-        queue: Queue,
+        backend: Backend,
         sessions: set["Session"],
         slot: Slot,
         starttls: ssl.SSLContext | None,
@@ -51,7 +51,7 @@ class Session(SMTP):
             hostname=_HOSTNAME,
             ident="ESMTP mqd",
             tls_context=starttls,
-            timeout=queue.config.limits.client_timeout / SECOND,
+            timeout=backend.config.limits.client_timeout / SECOND,
             authenticator=self._log_in,
             loop=asyncio.get_running_loop(),
         )
@@ -59,10 +59,10 @@ class Session(SMTP):
         self._last_reply: str | None = None
         self._held_replies: list[bytes] = []
         self._active_at = 0.0
-        self._queue = queue
+        self._backend = backend
         self._sessions = sessions
         self._keyless = keyless
-        self._envelope = Envelope(queue, keyless)
+        self._envelope = Envelope(backend, keyless)
         self._failed_logins = 0
         self._has_lost_data = False
         self._slot = slot
@@ -79,7 +79,7 @@ class Session(SMTP):
             (transport.get_extra_info("peername") or ["0.0.0.0"])[0].partition("%")[0]
         )
         peer = getattr(peer, "ipv4_mapped", None) or peer
-        envelope, settings = self._envelope, self._queue.config.smtp
+        envelope, settings = self._envelope, self._backend.config.smtp
         envelope.secret = None
         envelope.secure = transport.get_extra_info("ssl_object") is not None
         envelope.trusted = self._keyless or bool(
@@ -90,7 +90,7 @@ class Session(SMTP):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._sessions.discard(self)
-        self._queue.uploads.release(self)
+        self._backend.uploads.release(self)
         super().connection_lost(error)
 
     def data_received(self, data: bytes) -> None:
@@ -149,7 +149,7 @@ class Session(SMTP):
 
     async def handle_exception(self, error: Exception) -> str:
         if is_shortage(error):
-            self._queue.incidents.note("handle an SMTP command", error)
+            self._backend.incidents.note("handle an SMTP command", error)
             return "452 4.3.1 mqd is short of resources; try again shortly"
         if not isinstance(error, TLSSetupException | OSError | asyncio.IncompleteReadError):
             log.error("an SMTP command failed", exc_info=error)
@@ -164,7 +164,7 @@ class Session(SMTP):
         offers = [
             _HOSTNAME,
             "PIPELINING",
-            f"SIZE {self._queue.config.limits.message_size}",
+            f"SIZE {self._backend.config.limits.message_size}",
             "8BITMIME",
             "SMTPUTF8",
         ]
@@ -197,20 +197,20 @@ class Session(SMTP):
             mail.data = await self._read_data()
             self._accepting = True
             if return_paths:
-                await self._queue.reports.take_mail(mail.data, "smtp", return_paths)
+                await self._backend.reports.take_mail(mail.data, "smtp", return_paths)
             reply = f"250 Ok: queued as {await self._accept(mail)}" if mail.recipients else "250 2.0.0 Ok"
         except Refusal as refusal:
             reply = _refuse(refusal)
         finally:
             self._accepting = False
             self._slot.touch()
-            self._queue.uploads.release(self)
+            self._backend.uploads.release(self)
         await self.push(reply)
         if self._last_reply:
             self.hang_up(self._last_reply)
 
     async def _read_data(self) -> bytes:
-        limit, uploads = self._queue.config.limits.message_size, self._queue.uploads
+        limit, uploads = self._backend.config.limits.message_size, self._backend.uploads
         try:
             return await data.read(self._reader, limit, uploads, self, self._reset_timeout)
         except MemoryError as error:
@@ -220,13 +220,13 @@ class Session(SMTP):
     def _hang_up_for_memory(self, error: MemoryError) -> None:
         """The session cannot go on: part of a mail may be unread, and must not be taken for commands."""
         self._has_lost_data = True
-        self._queue.incidents.note("read a mail over SMTP", error)
+        self._backend.incidents.note("read a mail over SMTP", error)
         self.hang_up("421 4.3.1 mqd is short of memory; try again shortly")
 
     async def _accept(self, mail: RawMail) -> str:
         if (key := self._envelope.key()) is None:
             raise Invalid("this API key has been revoked")
-        accepting = self._queue.intake.accept_raw(key, mail)
+        accepting = self._backend.intake.accept_raw(key, mail)
         # A client that leaves has its task cancelled, which must not leave a list half stored.
         return (await (asyncio.shield(accepting) if len(mail.recipients) > LIST_ABOVE else accepting)).id
 

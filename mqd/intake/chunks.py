@@ -1,13 +1,17 @@
-"""Writes a list in chunks, between other commits. Nothing shows until its message is added."""
+"""Writes a list's recipients to the journal in chunks, between other commits, while the list is being read.
+
+Nothing of the list shows until its message is added. If that never happens, retention deletes the chunks.
+"""
 
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 import msgspec
 
 from mqd.model.errors import Unavailable
 from mqd.model.records import Recipient
 from mqd.services.disk_guard import RECORD_SIZE, DiskGuard
-from mqd.storage import reads, writes
+from mqd.storage import messages, reads
 from mqd.storage.journal import Journal
 
 CHUNK = 500
@@ -15,24 +19,50 @@ _CHUNKS_PER_COMMIT = 8
 _BYTES_PER_COMMIT = 1 << 20
 
 
-class Staging:
+class OpenLists:
+    """The lists whose chunks are being written. Retention must not take those chunks for orphans."""
+
+    def __init__(self) -> None:
+        self.ids: set[int] = set()
+        self.on_close: list[Callable[[], None]] = []
+
+    def open(self, message: int) -> None:
+        self.ids.add(message)
+
+    def close(self, message: int) -> None:
+        """If its message was not added, its chunks can now be deleted."""
+        if message in self.ids:
+            self.ids.remove(message)
+            for listener in self.on_close:
+                listener()
+
+
+class Digest(Protocol):
+    def update(self, data: bytes, /) -> None: ...
+
+
+class ChunkWriter:
     """One write is under way while the next recipients are being checked."""
 
     def __init__(
         self,
         journal: Journal,
         disk_guard: DiskGuard,
+        open_lists: OpenLists,
         message: int,
         lane: int,
-        observe: Callable[[bytes], None] | None,
+        digest: Digest | None,
     ) -> None:
-        """With `observe`, every chunk is shown to it, and a refusal waits in `refusal` until the end."""
+        """A request with an Idempotency-Key has a `digest`, and is read to its end even if the disk is full,
+        as it may be a repeat. The refusal then waits in `refusal`."""
+        self.has_begun = False
         self.refusal: Unavailable | None = None
         self._journal = journal
         self._disk_guard = disk_guard
+        self._open_lists = open_lists
         self._message = message
         self._lane = lane
-        self._observe = observe
+        self._digest = digest
         self._position = 0
         self._backlog: int | None = None
         self._chunks: list[tuple[int, bytes]] = []
@@ -40,6 +70,8 @@ class Staging:
 
     async def take(self, kept: list[Recipient]) -> list[Recipient]:
         """Returns the recipients that do not fill a chunk yet."""
+        self.has_begun = True
+        self._open_lists.open(self._message)
         whole = len(kept) - len(kept) % CHUNK
         for start in range(0, whole, CHUNK):
             self._add(kept[start : start + CHUNK])
@@ -54,12 +86,15 @@ class Staging:
         await self._flush()
         await self._flush()  # waits for the write that the first began
 
+    def close(self) -> None:
+        self._open_lists.close(self._message)
+
     def _add(self, chunk: list[Recipient]) -> None:
         data = msgspec.json.encode(chunk)
         self._chunks.append((self._position, data))
         self._position += len(chunk)
-        if self._observe:
-            self._observe(data)
+        if self._digest:
+            self._digest.update(data)
 
     async def _flush(self) -> None:
         chunks, self._chunks = self._chunks, []
@@ -72,8 +107,8 @@ class Staging:
             if chunks and not self.refusal:
                 to_become_rows = (self._backlog + self._position) * RECORD_SIZE
                 await self._disk_guard.claim(self._lane, sum(len(data) for _, data in chunks), to_become_rows)
-                self._writing = self._journal.writer.call(writes.add_chunks, self._message, chunks)
+                self._writing = self._journal.writer.call(messages.add_chunks, self._message, chunks)
         except Unavailable as refusal:
-            if not self._observe:
+            if not self._digest:
                 raise
             self.refusal = refusal

@@ -1,0 +1,51 @@
+"""The parts of the daemon that servers may call. The daemon builds them, and fills this in."""
+
+from dataclasses import dataclass
+
+from mqd.clock import Clock
+from mqd.config.settings import Config
+from mqd.feedback.reports import Reports
+from mqd.feedback.suppression import Suppression
+from mqd.intake.accept import Intake
+from mqd.jobs.verbs import Jobs
+from mqd.mail.signed_tokens import SignedTokens
+from mqd.sending.actions import Actions
+from mqd.sending.relays import Relays
+from mqd.sending.stops import Stops
+from mqd.sending.workers import Workers
+from mqd.services.incidents import Incidents
+from mqd.services.keyring import Keyring
+from mqd.services.uploads import Uploads
+from mqd.status.history import History
+from mqd.status.records import Records
+from mqd.status.stats import Stats
+
+
+@dataclass(kw_only=True)
+class Backend:
+    config: Config
+    clock: Clock
+    incidents: Incidents
+    keys: Keyring
+    uploads: Uploads
+    tokens: SignedTokens
+    intake: Intake
+    actions: Actions
+    stops: Stops
+    relays: Relays
+    workers: Workers
+    reports: Reports
+    suppression: Suppression
+    records: Records
+    history: History
+    stats: Stats
+    jobs: Jobs
+
+    def reconfigure(self, config: Config) -> None:
+        self.config = config
+
+    def stop_waiting(self) -> None:
+        """End the requests that wait for news, as the daemon is stopping."""
+        self.records.stop_waiting()
+        self.workers.close()
+        self.jobs.stop_waiting()
