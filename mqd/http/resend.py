@@ -44,7 +44,7 @@ Addresses = str | Annotated[list[str], Meta(max_length=50)] | None
 
 _PATH = re.compile(r"/emails/([^/]+)(/cancel)?/?")
 _DELAY = re.compile(
-    r"in (\d{1,6}|an?) ?(s|m|h|d|w)(?:ec(?:ond)?|in(?:ute)?|(?:ou)?r|ay|eek)?s?", re.IGNORECASE
+    r"in (\d{1,6}|an?) ?(s|m|h|d|w)(?:ec(?:ond)?|in(?:ute)?|(?:ou)?r|ay|eek)?s?", re.IGNORECASE | re.ASCII
 )
 _UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _THEIR_FIELDS = {"body": "text", "send_at": "scheduled_at", "recipient": "to"}

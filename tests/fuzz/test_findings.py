@@ -83,3 +83,9 @@ async def test_a_large_lone_recipient_is_not_called_invalid_json(holding):
 
     assert (await holding.send(person(1_100_000)))["accepted"] == 1
     assert "over 2 MB" in (await holding.refusal(person(2_200_000)))[1]["message"]
+
+
+async def test_a_unit_of_time_must_be_ascii(client):
+    """To a pattern that ignores case, the long s is an s."""
+    email = rb'{"to": "ann@example.com", "subject": "Hi", "text": "x", "scheduled_at": "in 5 \u017f"}'
+    assert await client.http("POST", b"/emails", email, {"Content-Type": "application/json"}) is None
