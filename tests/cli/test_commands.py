@@ -16,11 +16,15 @@ async def test_send_stats_and_retry(mqd, relay):
     relay.refuse("RCPT", "550 5.1.1 [bold]unknown", lambda session: session.recipient == "bob@example.com")
     arguments = ["send", "ann@example.com", "nope@", "--to", "bob@example.com", "-s", "Grüße", "--wait", "20"]
     status, out, error = await mqd.ctl(*arguments, stdin="Schön\n".encode())
-    assert status == 1 and "ann@example.com: sent" in out and "bob@example.com: failed" in out
-    assert "'nope@'" in error and relay.mails[0].text == "Schön\n"
+    assert status == 1
+    assert "ann@example.com: sent" in out
+    assert "bob@example.com: failed" in out
+    assert "'nope@'" in error
+    assert relay.mails[0].text == "Schön\n"
 
     _, table, _ = await mqd.ctl("stats")
-    assert table.startswith("Running, but 1 failed") and re.search(r"sent +failed.*\n +0 +0 +1 +1 ", table)
+    assert table.startswith("Running, but 1 failed")
+    assert re.search(r"sent +failed.*\n +0 +0 +1 +1 ", table)
     relay.refuse("MAIL", "530 5.7.0 [bold]Authentication required")
     assert (await mqd.ctl("retry", out.split()[2].rstrip(":")))[1] == "Put 1 recipient back.\n"
     await mqd.relay(state="paused")
@@ -39,7 +43,9 @@ async def test_send_stats_and_retry(mqd, relay):
 )
 async def test_a_mistyped_send_queues_nothing(holding, arguments, complaint):
     status, _, error = await holding.ctl("send", "ann@example.com", "-b", "Ho", *arguments)
-    assert status and complaint in error and await holding.counts() == {}
+    assert status
+    assert complaint in error
+    assert await holding.counts() == {}
 
 
 async def test_keys_and_an_explicit_url(holding):
@@ -55,7 +61,8 @@ async def test_keys_and_an_explicit_url(holding):
 async def test_mqctl_says_when_the_daemon_is_away(holding):
     await holding.stop()
     status, _, error = await holding.ctl("list")
-    assert status == 3 and f"cannot reach mqd at {holding.url}" in error
+    assert status == 3
+    assert f"cannot reach mqd at {holding.url}" in error
 
 
 async def test_the_api_over_https_takes_a_renewed_certificate(start, certificate, tmp_path):
@@ -95,7 +102,8 @@ async def dev(holding, relay):
     finally:
         process.terminate()
         assert await process.wait() == 0
-    assert not relay.stages and await holding.counts() == {}
+    assert not relay.stages
+    assert await holding.counts() == {}
 
 
 async def test_dev_shows_the_mail_from_its_own_curl_line(dev):

@@ -22,14 +22,17 @@ async def test_stats_opens_with_the_cause_the_relays_words_and_the_fix(mqd, rela
     await mqd.relay(state="paused")
     status, out, _ = await mqd.ctl("stats", "--check")
     first = out.splitlines()[0]
-    assert status == 4 and all(each in first for each in ("Password expired", "Since", "3 waiting", "mqctl"))
+    assert status == 4
+    assert all(each in first for each in ("Password expired", "Since", "3 waiting", "mqctl"))
 
 
 async def test_stats_gives_the_journals_counts_while_the_daemon_is_down(holding):
     await holding.send(people(1234))
     await holding.stop()
     status, out, _ = await holding.ctl("stats")
-    assert status == 3 and "not running" in out.splitlines()[0] and "1,234" in out
+    assert status == 3
+    assert "not running" in out.splitlines()[0]
+    assert "1,234" in out
     assert json.loads((await holding.ctl("stats", "--json"))[1])["mail"]["queued"] == 1234
 
 
@@ -41,7 +44,9 @@ async def test_show_gives_every_attempt(mqd, relay):
     await mqd.hurry(lambda: relay.mails, 60)
     await mqd.reaches(sent=1)
     status, out, _ = await mqd.ctl("show", "ann@example.com", "--since", "1h")
-    assert status == 0 and re.search(r"Reset.*Greylisted.*taken: 250", out, re.DOTALL) and "\x9b" not in out
+    assert status == 0
+    assert re.search(r"Reset.*Greylisted.*taken: 250", out, re.DOTALL)
+    assert "\x9b" not in out
     assert (await mqd.ctl("show", "bob@example.com"))[0] == 5
 
 
@@ -51,7 +56,8 @@ async def test_an_export_is_whole_and_holds_no_formula(holding):
     for subject in subjects:
         await holding.send("+ann@example.com", subject=subject)
     rows = list(csv.DictReader(io.StringIO((await holding.ctl("list", "--csv"))[1].removeprefix("\ufeff"))))
-    assert len(rows) == 1505 and (rows[0]["subject"], rows[0]["recipient"]) == (
+    assert len(rows) == 1505
+    assert (rows[0]["subject"], rows[0]["recipient"]) == (
         subjects[-1],
         "'+ann@example.com",
     )
@@ -62,7 +68,8 @@ async def test_a_large_cancel_shows_its_count_and_asks(holding):
     await holding.send(people(150))
     for answer in (b"", b"n\n"):
         status, _, error = await holding.ctl("cancel", "@example.com", stdin=answer)
-        assert status == 1 and "150 recipients" in error
+        assert status == 1
+        assert "150 recipients" in error
     assert (await holding.ctl("cancel"))[0] == (await holding.ctl("cancel", "--all", "--tag", ""))[0] == 2
     assert await holding.counts() == {"queued": 150}
     assert (await holding.ctl("cancel", "user1@example.com"))[:2] == (0, "Cancelled 1 recipient.\n")
@@ -125,8 +132,10 @@ async def test_a_json_log_stays_short_in_an_outage_and_holds_no_secret(spawn, re
     await mqd.send(people(300))
     await until(lambda: "Going down" in mqd.log)
     lines = [json.loads(line) for line in mqd.log.splitlines()]
-    assert len(lines) < 30 and all(line.keys() >= {"time", "level", "message"} for line in lines)
-    assert mqd.key not in mqd.log and "private words" not in mqd.log
+    assert len(lines) < 30
+    assert all(line.keys() >= {"time", "level", "message"} for line in lines)
+    assert mqd.key not in mqd.log
+    assert "private words" not in mqd.log
 
 
 async def test_stats_does_not_call_a_hung_relay_or_failing_mail_well(mqd, relay):

@@ -254,7 +254,8 @@ async def test_the_overview_shows_charts_lists_and_workers_and_polls_sparingly(p
 
     await button(page, "Pause: relay").focus()
     stats, history = await polls_in(20)
-    assert 3 <= stats <= 12 and 1 <= history <= 3
+    assert 3 <= stats <= 12
+    assert 1 <= history <= 3
     await expect(button(page, "Pause: relay")).to_be_focused()
     await page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
     await polls_in(2)

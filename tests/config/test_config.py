@@ -26,7 +26,9 @@ def load(tmp_path):
 
 def test_the_shipped_file_is_safe_and_its_comments_give_the_defaults(load):
     shipped = config_file.load(SHIPPED)
-    assert not shipped.relays and shipped.http == config.Http() and shipped.http.listen.host == "127.0.0.1"
+    assert not shipped.relays
+    assert shipped.http == config.Http()
+    assert shipped.http.listen.host == "127.0.0.1"
     tail = SHIPPED.read_text().rpartition("[retry]")[2]
     uncommented = load("[retry]" + tail.replace("\n# ", "\n"))
     assert (uncommented.retry, uncommented.storage) == (config.Retry(), config.Storage())
@@ -87,7 +89,9 @@ def test_a_wrong_setting_is_named(load, text, complaint):
 async def test_a_start_that_cannot_work_says_why_in_one_line(tmp_path, relay, text, complaint):
     (tmp_path / "mqd.toml").write_text(text.format(taken=relay.port))
     status, _, error = await run(*MQD, cwd=tmp_path)
-    assert status == 1 and complaint in error and error.count("\n") == 1
+    assert status == 1
+    assert complaint in error
+    assert error.count("\n") == 1
 
 
 @pytest.mark.parametrize("how", ["signal", "mqctl"])
@@ -107,7 +111,8 @@ async def test_reload_takes_a_new_password_and_a_bad_file_changes_nothing(spawn,
 
     mqd.configure(settings | {"pasword": "newer"})
     if result := await reload():
-        assert result[0] == 1 and "the nearest is relay.password" in result[2]
+        assert result[0] == 1
+        assert "the nearest is relay.password" in result[2]
     else:
         await until(lambda: "the nearest is relay.password" in mqd.log)
     await mqd.send()
@@ -122,7 +127,8 @@ async def test_changing_relays_in_mid_list_sends_each_mail_once(start, make_rela
     mqd.configure(smtp(new.port), http={"listen": "127.0.0.1:1"})
     assert await mqd.post("config.reload") == {"needs_restart": ["http"]}
     await mqd.reaches(sent=5000)
-    assert new.mails and sorted(old.recipients + new.recipients) == sorted(people(5000))
+    assert new.mails
+    assert sorted(old.recipients + new.recipients) == sorted(people(5000))
     await until(lambda: not old.sessions)
 
 
@@ -135,4 +141,5 @@ def test_the_examples_in_the_relay_and_worker_pages_are_valid(tmp_path):
         config_file.parse(each, tmp_path / "mqd.toml")
         for each in re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
     ]
-    assert len(examples) == 5 and all(example.relays for example in examples)
+    assert len(examples) == 5
+    assert all(example.relays for example in examples)

@@ -53,14 +53,16 @@ async def tokens(make_relay):
 async def test_a_token_is_shared_renewed_in_time_and_its_refresh_token_kept(start, tokens):
     mqd = await start(tokens.settings(refresh_token="first-refresh"))
     await mqd.send([f"u{n}@example.com" for n in range(100)], wait=20)
-    assert len(tokens.forms) == 1 and tokens.forms[0]["grant_type"] == "refresh_token"
+    assert len(tokens.forms) == 1
+    assert tokens.forms[0]["grant_type"] == "refresh_token"
     mqd.clock.skip(3400)
     await mqd.send(wait=20)
     await mqd.stop()
     await mqd.start()
     await mqd.send(wait=20)
     assert [form["refresh_token"] for form in tokens.forms] == ["first-refresh", "refresh-1", "refresh-2"]
-    assert await mqd.counts() == {"sent": 102} and (await mqd.get("stats"))["relays"][0]["last_error"] is None
+    assert await mqd.counts() == {"sent": 102}
+    assert (await mqd.get("stats"))["relays"][0]["last_error"] is None
 
 
 async def test_a_revoked_access_token_is_replaced_with_no_pause(start, tokens):
@@ -78,9 +80,12 @@ async def test_a_refused_grant_pauses_the_relay_and_shows_no_secret(start, token
     await mqd.send()
     status = await mqd.relay(state="paused", cause="login")
     shown = json.dumps(await mqd.get("stats")) + caplog.text
-    assert "invalid_grant" in status["reason"] and "hush" not in shown and "stale-refresh" not in shown
+    assert "invalid_grant" in status["reason"]
+    assert "hush" not in shown
+    assert "stale-refresh" not in shown
     assert "refresh token" in status["advice"]
-    assert await mqd.counts() == {"queued": 1} and len(tokens.forms) == 1
+    assert await mqd.counts() == {"queued": 1}
+    assert len(tokens.forms) == 1
 
 
 async def test_relay_test_names_the_step_that_fails(tmp_path, make_relay, certificate, tokens):
@@ -103,10 +108,11 @@ async def test_relay_test_names_the_step_that_fails(tmp_path, make_relay, certif
     config = Instance(tmp_path, *(settings | {"name": str(step)} for step, settings in steps.items()))
     status, out, _ = await config.ctl("relay", "test", "--json")
     items = json.loads(out)["items"]
-    assert status == 1 and [item["failed_step"] for item in items] == list(steps)
+    assert status == 1
+    assert [item["failed_step"] for item in items] == list(steps)
     assert items[0]["passed"] == ["dns", "connect", "greeting", "tls", "login", "sender"]
     status, out, _ = await config.ctl("relay", "test", "None", "--to", "no@example.com")
-    assert status == 1 and "FAILED  recipient: 554 5.7.1 Relay access denied" in out
-    assert (await config.ctl("relay", "test", "None", "--to", "ann@example.com"))[
-        0
-    ] == 0 and "DATA" not in good.stages
+    assert status == 1
+    assert "FAILED  recipient: 554 5.7.1 Relay access denied" in out
+    assert (await config.ctl("relay", "test", "None", "--to", "ann@example.com"))[0] == 0
+    assert "DATA" not in good.stages

@@ -38,7 +38,8 @@ async def test_ses_is_known_by_its_host_name(start, ses, keys, monkeypatch):
     mqd = await start(smtp(ses.port, host="email-smtp.eu-west-1.amazonaws.com"), dkim=keys.settings)
     await mqd.send(wait=60)
     await mqd.stop()
-    assert ses.stages.count("DOT") == 1 and signatures(ses.mails[0].data) == [b"rsa"]
+    assert ses.stages.count("DOT") == 1
+    assert signatures(ses.mails[0].data) == [b"rsa"]
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -63,8 +64,10 @@ async def test_of_a_whole_mails_own_signatures_the_senders_stays(start, ses, key
     await mqd.send_raw(f"{head}From: app@example.com\r\n{body}", recipient="ann@example.com")
     await mqd.send_raw(f"{head}{own}From: app@news.example.org\r\n{body}", recipient="bob@example.com")
     signed, unsigned = await ses.mail_for(), await ses.mail_for("bob@example.com")
-    assert signatures(signed.data) == [b"ed25519"] and keys.verify(signed.data) == [True]
-    assert signatures(unsigned.data) == [b"own"] and unsigned.data.endswith(body.encode())
+    assert signatures(signed.data) == [b"ed25519"]
+    assert keys.verify(signed.data) == [True]
+    assert signatures(unsigned.data) == [b"own"]
+    assert unsigned.data.endswith(body.encode())
 
 
 async def test_the_same_reply_to_one_signature_is_an_ordinary_refusal(start, relay, keys):

@@ -19,7 +19,8 @@ async def test_tls_and_login_with_pipelining(start, make_relay, certificate, tls
     await mqd.send(people(40))
     await mqd.send(body="é" * 2_000_000)
     await mqd.reaches(sent=41)
-    assert all(mail.secure for mail in relay.mails) and relay.batched
+    assert all(mail.secure for mail in relay.mails)
+    assert relay.batched
     assert relay.stages.count("AUTH") <= 2
     assert relay.mails[relay.recipients.index("ann@example.com")].text == "é" * 2_000_000
 
@@ -126,7 +127,8 @@ async def test_sendmail_gets_text_as_text(start, sendmail):
     await mqd.reaches(sent=1)
     ((arguments, mail),) = sendmail.calls()
     assert arguments == ["-i", "-f", "app@example.com", "--", "-oQ/tmp/$HOME`id`@example.com"]
-    assert mail.endswith("\n\n.\n..two\n") and "\r" not in mail
+    assert mail.endswith("\n\n.\n..two\n")
+    assert "\r" not in mail
 
 
 @pytest.mark.parametrize(

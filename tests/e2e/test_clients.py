@@ -132,4 +132,5 @@ async def test_schemathesis_finds_no_500_and_no_reply_outside_the_document(spawn
         cwd=tmp_path,
         patience=400,
     )
-    assert status == 0 and "Traceback" not in mqd.log, out[-4000:]
+    assert status == 0, out[-4000:]
+    assert "Traceback" not in mqd.log, out[-4000:]

@@ -23,7 +23,8 @@ async def test_everything_acknowledged_is_delivered(tmp_path, how, rounds, repea
     audit = await crash_rounds(tmp_path, rounds, seed=1, how=how)
     assert audit.jobs_acknowledged
     assert audit.jobs_lost == audit.jobs_back_after_delete == audit.partly_stored_batches == 0
-    assert audit.acknowledged and audit.most_repeats <= repeats
+    assert audit.acknowledged
+    assert audit.most_repeats <= repeats
     assert (
         audit.lost == audit.partly_sent_requests == audit.changed_message_ids == audit.miscounted_rounds == 0
     )
@@ -57,7 +58,8 @@ async def test_no_answer_and_no_third_mail_before_the_commit(start, relay):
         await until(lambda: relay.stages.count("DATA") == 3)
         for _ in range(20):
             await mqd.counts()
-        assert len(relay.mails) == 2 and not sending.done()
+        assert len(relay.mails) == 2
+        assert not sending.done()
     await sending
     await mqd.reaches(sent=51)
 
@@ -124,8 +126,11 @@ async def test_damage_deep_in_a_large_journal_stops_the_daemon_when_met(spawn, r
     before = path.read_bytes()
     mqd.configure(smtp(relay.port))
     status, _, error = await run(*MQD, "--config", mqd.path)
-    assert status == 1 and "is damaged" in error and "Traceback" not in error
-    assert path.read_bytes() == before and not relay.mails
+    assert status == 1
+    assert "is damaged" in error
+    assert "Traceback" not in error
+    assert path.read_bytes() == before
+    assert not relay.mails
 
 
 async def test_a_migration_keeps_the_mail_and_is_all_or_nothing(holding, monkeypatch):

@@ -66,9 +66,11 @@ async def main_job(mqd, relay, mqctl, **options):
     try:
         mail = ["ann@bücher.example", "-s", "今天没吃药", "-b", "感觉自己", "--wait", "20"]
         status, out, error = await run(*mqctl, "send", *mail, **options)
-        assert (status, error) == (0, "") and ": sent" in out
+        assert (status, error) == (0, "")
+        assert ": sent" in out
         (sent,) = relay.mails
-        assert sent.secure and (sent.parsed["Subject"], sent.text) == ("今天没吃药", "感觉自己")
+        assert sent.secure
+        assert (sent.parsed["Subject"], sent.text) == ("今天没吃药", "感觉自己")
         await signed_template(mqd, relay, mqctl, **options)
         await page_metrics_and_reports(mqd, relay)
         assert (await run(*mqctl, "stats", **options))[1].startswith("All is well.")
@@ -86,7 +88,8 @@ async def test_the_binary_with_an_empty_environment(binary, tmp_path, secure_rel
     mqd.path.write_text(mqd.path.read_text() + f'[smtp]\nlisten = "127.0.0.1:{free_port()}"\n')
     await mqd.start(env={})
     await secure_relay.mail_for("bob@example.com")
-    assert await mqd.stop() == 0 and "taking SMTP" in mqd.log
+    assert await mqd.stop() == 0
+    assert "taking SMTP" in mqd.log
 
 
 @pytest.fixture(scope="module")
@@ -96,9 +99,8 @@ def debian(tmp_path_factory):
     subprocess.run(
         ["/usr/sbin/debootstrap", "--variant=minbase", "stable", root], check=True, capture_output=True
     )
-    assert (
-        not list(root.glob("usr/bin/python*")) and not (root / "etc/ssl/certs/ca-certificates.crt").exists()
-    )
+    assert not list(root.glob("usr/bin/python*"))
+    assert not (root / "etc/ssl/certs/ca-certificates.crt").exists()
     shutil.copy(ROOT / "dist" / "mqd", root / "usr/local/bin")
     yield root
     shutil.rmtree(root)
@@ -116,7 +118,8 @@ async def test_the_binary_alone_in_a_bare_debian_as_nobody(debian, secure_relay,
     mqctl = [*mqd.command, "ctl", *mqd.arguments]
 
     status, _, error = await run(*mqd.command, *mqd.arguments, "check", "--relay", env={})
-    assert status == 1 and "certificate cannot be verified" in error  # by the roots in the binary
+    assert status == 1
+    assert "certificate cannot be verified" in error
     (debian / "etc/ssl/certs").mkdir(parents=True, exist_ok=True)
     shutil.copy(certificate.ca_file, debian / "etc/ssl/certs/ca-certificates.crt")
     await main_job(mqd, secure_relay, mqctl, env={})
@@ -124,7 +127,9 @@ async def test_the_binary_alone_in_a_bare_debian_as_nobody(debian, secure_relay,
     (folder / "mqd.toml").write_text('data_dir = "/var/lib/forbidden"')
     for command in ([], ["check"]):
         status, _, error = await run(*mqd.command, *mqd.arguments, *command, env={})
-        assert status == 1 and "cannot use the data folder" in error and error.count("\n") == 1
+        assert status == 1
+        assert "cannot use the data folder" in error
+        assert error.count("\n") == 1
 
 
 async def test_init_installs_a_service_that_systemd_accepts(debian, relay):
@@ -147,7 +152,8 @@ async def test_init_installs_a_service_that_systemd_accepts(debian, relay):
     user, group = map(int, account.split(":")[2:4])
     secret = (debian / "etc/mqd/relay.password").stat()
     assert (secret.st_uid, secret.st_gid, secret.st_mode & 0o777) == (0, group, 0o640)
-    assert (debian / "var/lib/mqd").stat().st_uid == user and (debian / "usr/local/bin/mqctl").is_symlink()
+    assert (debian / "var/lib/mqd").stat().st_uid == user
+    assert (debian / "usr/local/bin/mqctl").is_symlink()
     as_service = ["/usr/sbin/chroot", f"--userspec={user}:{group}", debian, "/usr/local/bin/mqd"]
     assert (await run(*as_service, "check", env={}))[1] == "/etc/mqd/mqd.toml is good.\n"
 
@@ -186,7 +192,9 @@ async def test_the_binary_unpacks_once_and_mends_its_cache(binary, tmp_path, pri
         folder.mkdir()
         os.utime(folder, (0, 0))
     await run(binary, "--version", env=private)
-    assert (build / "marker").exists() and unrelated.exists() and not older.exists()
+    assert (build / "marker").exists()
+    assert unrelated.exists()
+    assert not older.exists()
 
     next(build.rglob("_ssl*.so")).unlink()
     assert (await run(binary, "--version", env=private))[0] == 0
@@ -196,7 +204,8 @@ async def test_the_binary_runs_nothing_from_another_users_folder(binary, tmp_pat
     await run(binary, "--version", env=private)
     os.chown(tmp_path / "cache", SENT, SENT)
     status, _, error = await run(binary, "--version", env=private)
-    assert status == 1 and "MQD_CACHE" in error
+    assert status == 1
+    assert "MQD_CACHE" in error
 
 
 async def test_a_cut_binary_says_so(binary, private):

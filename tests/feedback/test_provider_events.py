@@ -47,7 +47,8 @@ def test_a_permanent_block_is_soft(provider):
 @every_provider
 def test_a_reason_is_one_short_line_and_an_ip_address_is_no_status(provider):
     [found] = read(provider, bounce(provider, reply="550 from 5.1.1.9\r\n\x1b" + "x" * 900).body)
-    assert found.reason.isprintable() and len(found.reason) == 500
+    assert found.reason.isprintable()
+    assert len(found.reason) == 500
     assert found.status in (None, "5.0.0")
 
 

@@ -50,7 +50,8 @@ async def test_a_hard_bounce_is_recorded_once_and_suppresses_that_address_alone(
 async def test_other_reports_suppress_nobody(mqd, relay, changes, state):
     await mqd.report(bounce(await delivered(mqd, relay), **changes))
     item = await mqd.item(state=state)
-    assert (item["report"] or item["delivered_at"]) and await suppressed(mqd) == []
+    assert item["report"] or item["delivered_at"]
+    assert await suppressed(mqd) == []
 
 
 async def test_a_report_that_matches_no_mail_changes_nothing_and_is_kept(mqd, relay):
@@ -58,9 +59,11 @@ async def test_a_report_that_matches_no_mail_changes_nothing_and_is_kept(mqd, re
     mail.data = mail.data.replace(mail.message_id[1:9].encode(), b"00000000")
     for data in (bounce(mail), bounce(None, "ann@example.com"), b"Subject: Cheap watches\n\nhi\n"):
         assert (await mqd.ctl("bounces", "report", stdin=data))[0] == 0
-    assert await mqd.counts() == {"sent": 1} and await suppressed(mqd) == []
+    assert await mqd.counts() == {"sent": 1}
+    assert await suppressed(mqd) == []
     out = (await mqd.ctl("bounces", "unmatched"))[1]
-    assert out.count("ann@example.com") == 2 and "Cheap watches" in out
+    assert out.count("ann@example.com") == 2
+    assert "Cheap watches" in out
     await mqd.stop()
     assert (await mqd.ctl("bounces", "report", stdin=bounce(mail)))[0] == 75
 
@@ -78,12 +81,14 @@ async def test_one_reader_of_a_list_cannot_report_for_another(mqd, relay):
     await mqd.send(people(3), wait=20)
     mail = await relay.mail_for("user1@example.com")
     mail.data = mail.data.replace(b"1000001@", b"1000002@")
-    assert (await mqd.report(complaint(mail)))[0]["id"] is None and await suppressed(mqd) == []
+    assert (await mqd.report(complaint(mail)))[0]["id"] is None
+    assert await suppressed(mqd) == []
 
 
 async def test_a_complaint_stops_bulk_mail_and_not_password_resets(mqd, relay):
     await mqd.report(complaint(await delivered(mqd, relay)))
-    assert (await mqd.item())["complained_at"] and await suppressed(mqd) == [("ann@example.com", "bulk")]
+    assert (await mqd.item())["complained_at"]
+    assert await suppressed(mqd) == [("ann@example.com", "bulk")]
     states = [
         (await mqd.send(lane=lane, wait=20))["results"][0]["state"] for lane in ("bulk", "transactional")
     ]
@@ -107,7 +112,8 @@ async def test_the_smtp_port_takes_reports_for_signed_return_paths_and_relays_no
     )
     path = (await delivered(mqd, relay)).sender
     forged = path.replace("1000000-", "2000000-")
-    assert path.endswith("@back.example") and forged != path
+    assert path.endswith("@back.example")
+    assert forged != path
 
     def hand_in():
         with smtplib.SMTP("127.0.0.1", port) as client:
@@ -116,7 +122,8 @@ async def test_the_smtp_port_takes_reports_for_signed_return_paths_and_relays_no
             )
 
     assert [code for code, _ in (await asyncio.to_thread(hand_in)).values()] == [550, 550]
-    assert await mqd.counts() == {"bounced": 1} and await suppressed(mqd) == [("ann@example.com", "all")]
+    assert await mqd.counts() == {"bounced": 1}
+    assert await suppressed(mqd) == [("ann@example.com", "all")]
 
 
 @pytest.mark.parametrize("kind", list(providers.BOUNCES))
@@ -136,7 +143,8 @@ async def test_a_providers_event_counts_only_with_its_proof(start, relay, kind):
             return response.status
 
     assert await post(kind, body.replace(b'"token": "', b'"token": "0'), {}) == 401
-    assert await post("other", body, headers) == 404 and await mqd.counts() == {"sent": 2}
+    assert await post("other", body, headers) == 404
+    assert await mqd.counts() == {"sent": 2}
     assert [await post(kind, body, headers) for _ in range(2)] == [200, 200]
     assert [item["state"] for item in await mqd.items()] == ["sent", "bounced"]
     if kind == "mailgun":
@@ -173,4 +181,5 @@ async def test_a_list_that_bounces_early_pauses_once_enough_has_left(start, rela
     async def is_paused():
         return (await mqd.get("msg.get", id=message))["paused"]
 
-    assert await until(is_paused) and 500 <= len(relay.mails) <= 600
+    assert await until(is_paused)
+    assert 500 <= len(relay.mails) <= 600

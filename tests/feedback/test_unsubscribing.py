@@ -40,12 +40,15 @@ async def test_one_click_unsubscribes_from_that_list_alone_and_a_get_does_not(pu
         wait=20,
     )
     link = link_of(mail := relay.mails[0])
-    assert link.startswith(PUBLIC) and link in mail.text and f'Ann, <a href="{link}"' in mail.html
-    assert mail.parsed["List-Unsubscribe-Post"] == "List-Unsubscribe=One-Click" and keys.verify(
-        mail.data
-    ) == [True]
+    assert link.startswith(PUBLIC)
+    assert link in mail.text
+    assert f'Ann, <a href="{link}"' in mail.html
+    assert mail.parsed["List-Unsubscribe-Post"] == "List-Unsubscribe=One-Click"
+    assert keys.verify(mail.data) == [True]
     status, page = await visit(mqd, "GET", link)
-    assert status == 200 and "&lt;i&gt;News" in page and "<form" in page
+    assert status == 200
+    assert "&lt;i&gt;News" in page
+    assert "<form" in page
     for wrong in (link[:-4], link[:-9] + "AAAAAAAAA", f"{PUBLIC}/public/unsubscribe/é"):
         assert (await visit(mqd, "POST", wrong))[0] == 404
     assert (await mqd.get("suppression.list"))["items"] == []
@@ -102,7 +105,8 @@ async def test_unsubscribing_holds_in_mid_list(public, relay):
 
 async def test_list_is_refused_where_it_could_not_work(public, holding):
     status, error = await holding.refusal(list="news")
-    assert (status, error["field"]) == (422, "list") and "public_url" in error["message"]
+    assert (status, error["field"]) == (422, "list")
+    assert "public_url" in error["message"]
     mqd = await public()
     for fields in (
         {"cc": "bob@example.com"},
@@ -118,7 +122,9 @@ async def test_an_export_imports_as_it_was(start, relay, tmp_path):
     file = tmp_path / "theirs.csv"
     file.write_text("Created,Email\n" + "".join(f"1,{each}\n" for each in people(2500)) + "1,nope\n")
     status, out, error = await first.ctl("suppressions", "import", file)
-    assert status == 0 and "Added 2,500" in out and "line 2502" in error
+    assert status == 0
+    assert "Added 2,500" in out
+    assert "line 2502" in error
     await first.ctl(
         "suppressions",
         "add",
@@ -137,7 +143,8 @@ async def test_an_export_imports_as_it_was(start, relay, tmp_path):
         (await each.ctl("suppressions", "export", "--json"))[1].splitlines() for each in (first, second)
     ]
     ours, theirs = ([json.loads(line) | {"created_at": None} for line in lines] for lines in exports)
-    assert ours == theirs and len(ours) == 2505
+    assert ours == theirs
+    assert len(ours) == 2505
     await second.send(people(3000))
     await second.reaches(suppressed=2500, sent=500)
     assert (
@@ -160,6 +167,7 @@ async def test_removing_a_suppression_keeps_an_unsubscribe_unless_it_is_named(mq
     for scope in ("all", "bulk", "list:news"):
         await mqd.post("suppression.add", recipient="ann@example.com", scope=scope)
     _, out, _ = await mqd.ctl("suppressions", "remove", "ann@example.com")
-    assert "Removed 1" in out and "bulk, list:news" in out
+    assert "Removed 1" in out
+    assert "bulk, list:news" in out
     answer = await mqd.post("suppression.remove", recipient="ann@example.com", scope="list:news")
     assert answer == {"removed": 1, "kept": ["bulk"]}

@@ -57,7 +57,8 @@ async def test_each_outcome_is_told_once_in_a_signed_request(app, start, relay):
         ["t"],
         "hard",
     )
-    assert app.of("mail.sent")[0]["reply"].startswith("250") and "No such user" in bounced["reply"]
+    assert app.of("mail.sent")[0]["reply"].startswith("250")
+    assert "No such user" in bounced["reply"]
 
 
 async def test_events_wait_through_an_outage_and_a_crash_and_then_go_in_batches(app, spawn, relay):
@@ -67,13 +68,15 @@ async def test_events_wait_through_an_outage_and_a_crash_and_then_go_in_batches(
     await mqd.reaches(sent=1000)
     await until(lambda: "webhook" in mqd.log)
     (problem,) = (await mqd.get("stats"))["problems"]
-    assert "answers 500; 1,000 events wait" in problem and "private" not in problem + mqd.log
+    assert "answers 500; 1,000 events wait" in problem
+    assert "private" not in problem + mqd.log
     await mqd.stop(signal.SIGKILL)
     app.status, app.largest, app.requests = 204, 40_000, []
     mqd.configure(smtp(relay.port), webhook=[app.settings | {"url": app.settings["url"] + "2"}])
     await mqd.start()
     assert sorted(each["recipient"] for each in await app.hears("mail.sent", 1000)) == sorted(people(1000))
-    assert len(app.requests) < 20 and len({event["id"] for event in app.events}) == 1000
+    assert len(app.requests) < 20
+    assert len({event["id"] for event in app.events}) == 1000
 
 
 async def test_a_dead_endpoint_loses_its_oldest_events_and_holds_up_no_other(app, start, relay, monkeypatch):
@@ -84,7 +87,8 @@ async def test_a_dead_endpoint_loses_its_oldest_events_and_holds_up_no_other(app
     await app.hears("mail.sent", 1000)
     await mqd.hurry(lambda: mqd.query("SELECT count(*) FROM events") == [(300,)], 5)
     status = (await mqd.get("stats"))["webhooks"][0]
-    assert (status["waiting"], status["dropped"]) == (300, 700) and "refused" in status["error"]
+    assert (status["waiting"], status["dropped"]) == (300, 700)
+    assert "refused" in status["error"]
     async with dead:
         await mqd.hurry(lambda: len(dead.events) >= 300, 60)
         await mqd.hurry(lambda: mqd.query("SELECT count(*) FROM events") == [(1,)], 5)

@@ -71,7 +71,8 @@ GZIP = {"Content-Encoding": "gzip"}
 )
 async def test_past_a_limit(mqd, request_, named):
     got, answer = await mqd.request("POST", "msg.send", **request_())
-    assert got == 413 and named in answer["error"]["message"]
+    assert got == 413
+    assert named in answer["error"]["message"]
     assert await mqd.counts() == {}
     assert (await mqd.send(people(1000), body="x" * 102_400))["accepted"] == 1000
 
@@ -110,7 +111,8 @@ async def test_a_slow_body_is_cut_off(mqd, begin, trickle):
     answer = asyncio.create_task(status(reader))
     began = mqd.clock.now()
     await mqd.hurry(lambda: answer.done() or writer.write(trickle), 5)
-    assert answer.result() == 408 and mqd.clock.now() - began < 60_000
+    assert answer.result() == 408
+    assert mqd.clock.now() - began < 60_000
 
 
 @pytest.mark.parametrize("sent", [b"", b"POST /api/msg.send HTTP/1.1\r\nHost: mq"])

@@ -35,7 +35,8 @@ async def answers(mqd, levels, requests=REQUESTS):
 async def test_values_past_the_limit_are_refused(mqd):
     for levels in (51, 500, *range(880, 1010, 9), 1100, 9000, 100_000):
         for status, answer in await answers(mqd, levels):
-            assert status == 413 and "nested too deeply" in answer["error"]["message"], levels
+            assert status == 413, levels
+            assert "nested too deeply" in answer["error"]["message"], levels
     (_, answer), _ = await answers(mqd, 51, [{"recipient": [*people(50_000), DEEP]}])
     assert answer["error"]["field"] == "recipient[50000].vars"
     assert await mqd.counts() == {}
@@ -45,4 +46,5 @@ async def test_values_past_the_limit_are_refused(mqd):
 async def test_values_within_the_limit_are_sent(mqd, relay, levels):
     accepted = sum(answer["accepted"] for status, answer in await answers(mqd, levels) if status == 202)
     await mqd.reaches(sent=accepted)
-    assert accepted == 208 and (await relay.mail_for("deep@example.com")).text in ("y", "no template")
+    assert accepted == 208
+    assert (await relay.mail_for("deep@example.com")).text in ("y", "no template")

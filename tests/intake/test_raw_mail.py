@@ -37,7 +37,8 @@ MULTIPART = (
 def as_given(mail):
     """Without the Received header that mqd put first."""
     received, rest = re.fullmatch(rb"(Received: .*?\r\n .*?\r\n)(.*)", mail.data, re.DOTALL).groups()
-    assert b"(mqd)" in received and b"@" not in received
+    assert b"(mqd)" in received
+    assert b"@" not in received
     return rest
 
 
@@ -52,7 +53,8 @@ async def test_a_mail_passes_byte_for_byte_to_a_relay_that_can_take_it(modern):
     for data in (HEAD + b"x-odd :\t spacing \r\n\r\n.\r\n..two \r\n\r\n", MULTIPART):
         relay.mails.clear()
         answer = await mqd.send_raw(data, wait=20)
-        assert as_given(relay.mails[0]) == data and answer["results"][0]["message_id"] == "<1@example.com>"
+        assert as_given(relay.mails[0]) == data
+        assert answer["results"][0]["message_id"] == "<1@example.com>"
     assert relay.mails[0].parameters == "BODY=8BITMIME"
 
 
@@ -61,7 +63,9 @@ async def test_only_the_offending_parts_are_encoded_for_a_7_bit_relay_and_then_s
     mqd = await start(smtp(relay.port), dkim=keys.settings)
     await mqd.send_raw(MULTIPART, **{"from": "bounces@other.test"})
     mail = await relay.mail_for()
-    assert mail.data.isascii() and mail.parameters == "" and keys.verify(mail.data) == [True]
+    assert mail.data.isascii()
+    assert mail.parameters == ""
+    assert keys.verify(mail.data) == [True]
     assert b"--b\r\nContent-Type: text/plain\r\n\r\nleft  alone \r\n.dot\r\n--bb\r\n--b\r\n" in mail.data
     _, html, enclosed = mail.parsed.iter_parts()
     assert (html.get_content(), enclosed.get_filename(), mail.sender) == (
@@ -81,12 +85,15 @@ async def test_long_lines_and_8_bit_headers_are_made_legal_for_any_relay(modern)
     )
     await mqd.send_raw(f"{head}\n{body}\n".encode())
     mail = await relay.mail_for("user0@example.com")
-    assert mail.data.isascii() and max(map(len, mail.data.split(b"\r\n"))) <= 998 and mail.text == body + "\n"
+    assert mail.data.isascii()
+    assert max(map(len, mail.data.split(b"\r\n"))) <= 998
+    assert mail.text == body + "\n"
     assert (mail.parsed["From"], mail.parsed["Subject"]) == (
         "Zoë Müller <zoe@xn--bcher-kva.example>",
         "Grüße",
     )
-    assert len(mail.parsed["To"].addresses) == 90 and "".join(mail.parsed["References"].split()) == references
+    assert len(mail.parsed["To"].addresses) == 90
+    assert "".join(mail.parsed["References"].split()) == references
 
 
 async def test_bcc_is_removed_wherever_it_stands_and_its_recipients_get_the_mail(mqd, relay):
@@ -109,11 +116,9 @@ async def test_what_is_missing_is_added_and_the_record_is_like_any_other(mqd, re
     await mqd.send_raw(head + text, recipient="ann@example.com", wait=20)
     await mqd.send_raw(b"just words", recipient="bob@example.com", wait=20)
     first, second = relay.mails
-    assert (
-        first.parsed["From"] == "App <app@example.com>"
-        and first.parsed["Date"].datetime
-        and first.sender == "app@example.com"
-    )
+    assert first.parsed["From"] == "App <app@example.com>"
+    assert first.parsed["Date"].datetime
+    assert first.sender == "app@example.com"
     assert first.parsed["Message-ID"] == (await mqd.item())["message_id"] != second.parsed["Message-ID"]
     assert second.text == "just words\n"
     assert mqd.query("SELECT subject, body FROM mail_log") == [
@@ -140,9 +145,8 @@ async def test_raw_mail_has_the_same_limits_and_idempotency(start):
         await status(b"Subject: nobody\n\n", "b"),
         await status(HEAD, "c", typo=1),
     ] == [413, 422, 422]
-    assert await status(b"Received: by x\r\n" * 101 + HEAD, "d") == 422 and await mqd.counts() == {
-        "queued": 1
-    }
+    assert await status(b"Received: by x\r\n" * 101 + HEAD, "d") == 422
+    assert await mqd.counts() == {"queued": 1}
 
 
 async def test_a_mail_may_come_round_once_but_not_twice(mqd, relay):
@@ -198,7 +202,9 @@ def test_whatever_arrives_can_be_made_fit_for_any_relay(data):
     mail = Entity(with_crlf(b"X: y" + data))
     refit(mail, Allowed(False, False))
     fitted = bytes(mail)
-    assert fitted.isascii() and b"\0" not in fitted and fitted.endswith(b"\r\n")
+    assert fitted.isascii()
+    assert b"\0" not in fitted
+    assert fitted.endswith(b"\r\n")
     assert all(len(line) <= 998 and b"\r" not in line and b"\n" not in line for line in fitted.split(b"\r\n"))
 
 
@@ -231,7 +237,8 @@ def test_encoding_a_part_keeps_its_text(texts):
 )
 async def test_a_header_that_trips_the_standard_parser_is_delivered(mqd, relay, header):
     await mqd.send_raw(HEAD + f"{header}\r\n\r\nhi\r\n".encode(), wait=20)
-    assert relay.mails[0].data.isascii() and relay.mails[0].data.endswith(b"hi\r\n")
+    assert relay.mails[0].data.isascii()
+    assert relay.mails[0].data.endswith(b"hi\r\n")
 
 
 async def test_a_mail_that_cannot_be_composed_fails_alone(mqd, monkeypatch):
@@ -240,7 +247,8 @@ async def test_a_mail_that_cannot_be_composed_fails_alone(mqd, monkeypatch):
         (result,) = (await mqd.send_raw(HEAD + f"\r\n{text}\r\n".replace("é", "é\r\n").encode(), wait=20))[
             "results"
         ]
-        assert result["state"] == "failed" and "could not compose" in result["reply"]
+        assert result["state"] == "failed"
+        assert "could not compose" in result["reply"]
     await mqd.send()
     await mqd.reaches(sent=1, failed=2)
 
@@ -266,7 +274,8 @@ async def test_a_mail_that_could_not_arrive_whole_is_refused(holding, data, stat
     found, answer = await holding.request(
         "POST", "msg.send_raw", json={"raw": base64.b64encode(data).decode(), "recipient": "a@example.com"}
     )
-    assert found == status and words in answer["error"]["message"]
+    assert found == status
+    assert words in answer["error"]["message"]
 
 
 @pytest.mark.parametrize(
@@ -282,7 +291,8 @@ def test_encoding_a_part_keeps_what_it_says(head, body, content):
     )
     refit(mail, Allowed(False, False))
     (part,) = mail.leaves()
-    assert part.decoded().decode() == content and max(map(len, part.body.split())) <= 78
+    assert part.decoded().decode() == content
+    assert max(map(len, part.body.split())) <= 78
 
 
 async def test_a_long_list_in_a_header_is_read_whole(holding):

@@ -31,7 +31,8 @@ def structure(part):
 
 def assert_fit_for_any_relay(mail):
     lines = mail.data.split(b"\r\n")
-    assert mail.data.isascii() and b"\0" not in mail.data
+    assert mail.data.isascii()
+    assert b"\0" not in mail.data
     assert all(len(line) <= 998 and b"\r" not in line and b"\n" not in line for line in lines)
     assert not any(part.defects for part in mail.parsed.walk())
 
@@ -124,7 +125,8 @@ async def test_images_that_the_html_shows_are_inline_and_other_files_attached(mq
     parts = {part.get_filename(): part for part in mail.parsed.walk()}
     assert [parts[name]["Content-ID"] for name in ("logo.png", "chart.png")] == ["<logo>", "<chart.png>"]
     assert (parts["a.csv"].get_content(), parts["old.eml"].get_content().get_content()) == ("é;1", ".\r\n")
-    assert mail.text == "Acme " + "x" * 5000 + "\n" and mail.files["Übersicht März.pdf"] == PNG
+    assert mail.text == "Acme " + "x" * 5000 + "\n"
+    assert mail.files["Übersicht März.pdf"] == PNG
 
 
 @pytest.mark.parametrize("quote_fields", [True, False])
@@ -164,9 +166,8 @@ async def test_headers_that_programs_read_are_never_encoded(mqd, relay):
     assert_fit_for_any_relay(mail)
     raw = email.message_from_bytes(mail.data)
     assert (raw["List-Unsubscribe"], "".join(raw["References"].split())) == (link, references)
-    assert raw["List-Id"].endswith("<books.example.com>") and raw.get_all("Date") == [
-        "Wed, 02 Jan 2030 09:00:00 +1000"
-    ]
+    assert raw["List-Id"].endswith("<books.example.com>")
+    assert raw.get_all("Date") == ["Wed, 02 Jan 2030 09:00:00 +1000"]
     assert raw.get_all("Message-ID") == [(await mqd.item())["message_id"]] == ["<own@example.com>"]
     assert (await mqd.get("msg.get", id=answer["id"]))["lane"] == "bulk"
 
@@ -254,7 +255,8 @@ async def test_an_honest_repeat_is_one_whatever_the_clock_and_the_order_of_keys(
         return await holding.request("POST", "msg.send", json=request, headers={"Idempotency-Key": "k"})
 
     first = await answer({"a": 1, "b": 2}, {"X": "1", "Y": "2"})
-    assert first == await answer({"b": 2, "a": 1}, {"Y": "2", "X": "1"}, cc=[], tags=None) and first[0] == 202
+    assert first == await answer({"b": 2, "a": 1}, {"Y": "2", "X": "1"}, cc=[], tags=None)
+    assert first[0] == 202
     assert (await answer({"a": 1, "b": 3}, {"X": "1", "Y": "2"}))[0] == 409
 
 
@@ -276,7 +278,8 @@ async def test_a_dry_run_shows_the_first_mail_and_stores_nothing(holding):
     mail = answer["mail"]
     assert (mail["subject"], mail["body"], mail["html"]) == ("Hi <A>", "<A>\n", "<p>&lt;A&gt;")
     assert email.message_from_string(mail["raw"])["To"] == mail["recipient"] == "user0@example.com"
-    assert await holding.counts() == {} and holding.query("SELECT count(*) FROM chunks") == [(0,)]
+    assert await holding.counts() == {}
+    assert holding.query("SELECT count(*) FROM chunks") == [(0,)]
 
 
 async def test_mqctl_sends_every_kind_of_field(mqd, relay, tmp_path):
@@ -296,7 +299,8 @@ async def test_mqctl_sends_every_kind_of_field(mqd, relay, tmp_path):
     ]
     arguments += ["--html-file", tmp_path / "page.html", "-a", tmp_path / "März.png", "--header", "X-A: b: c"]
     status, out, error = await mqd.ctl("send", *arguments, "--vars", tmp_path / "vars.json", "--var", "b=x=y")
-    assert status == 0 and out.count(": sent") == 3, error
+    assert status == 0, error
+    assert out.count(": sent") == 3, error
     mail = await relay.mail_for("cy@example.com")
     assert (mail.html, mail.files, mail.parsed["X-A"]) == ("<p>1 x=y", {"März.png": PNG}, "b: c")
 

@@ -51,7 +51,8 @@ async def test_mail_arrives_intact_and_is_recorded(mqd, relay, encoding):
     assert (mail.sender, mail.recipient) == ("app@example.com", "ann@example.com")
     assert (mail.parsed["Subject"], mail.text) == ("今天没吃药", "感觉自己")
     assert (mail.parsed["From"], mail.parsed["To"]) == ("App <app@example.com>", "Ann <ann@example.com>")
-    assert mail.parsed["Date"].datetime.tzinfo and mail.data.isascii()
+    assert mail.parsed["Date"].datetime.tzinfo
+    assert mail.data.isascii()
     assert (item["id"], item["message_id"], item["reply"]) == (
         answer["id"],
         mail.message_id,

@@ -14,7 +14,8 @@ async def test_everybody_gets_one_mail_and_bcc_never_shows(mqd, relay):
     ]
     mail = relay.mails[0]
     assert mail.parsed["To"] == 'Ann <ann@example.com>, "Doe, Bob" <bob@example.com>'
-    assert mail.parsed["Cc"] == "cy@example.com" and b"secret" not in mail.data
+    assert mail.parsed["Cc"] == "cy@example.com"
+    assert b"secret" not in mail.data
     assert {(each["state"], each["message_id"]) for each in answer["results"]} == {
         ("sent", mail.parsed["Message-ID"])
     }
@@ -23,9 +24,12 @@ async def test_everybody_gets_one_mail_and_bcc_never_shows(mqd, relay):
 async def test_a_long_bcc_goes_in_several_transactions_and_names_nobody(mqd, relay):
     await mqd.send(None, bcc=people(1200), subject="{{ a }}{{ email | default: '' }}", vars={"a": 1})
     await mqd.reaches(sent=1200)
-    assert sorted(relay.recipients) == sorted(people(1200)) and max(map(len, relay.transactions)) == 50
-    assert len(relay.transactions) < 30 and len({mail.data for mail in relay.mails}) == 1
-    assert b"user" not in relay.mails[0].data and b"To: undisclosed-recipients:;" in relay.mails[0].data
+    assert sorted(relay.recipients) == sorted(people(1200))
+    assert max(map(len, relay.transactions)) == 50
+    assert len(relay.transactions) < 30
+    assert len({mail.data for mail in relay.mails}) == 1
+    assert b"user" not in relay.mails[0].data
+    assert b"To: undisclosed-recipients:;" in relay.mails[0].data
 
 
 async def test_each_recipient_has_its_own_result_and_the_next_mail_is_unharmed(start, make_relay):
@@ -40,7 +44,8 @@ async def test_each_recipient_has_its_own_result_and_the_next_mail_is_unharmed(s
         assert [each["state"] for each in answer["results"]] == ["failed", "sent", "queued"]
         await mqd.send("gone@example.com", bcc="grey@example.com", wait=20)
         await mqd.send("next@example.com", wait=20)
-        assert relay.recipients == ["ann@example.com", "next@example.com"] and relay.stages.count("EHLO") == 1
+        assert relay.recipients == ["ann@example.com", "next@example.com"]
+        assert relay.stages.count("EHLO") == 1
         relay.behave()
         await mqd.hurry(lambda relay=relay: len(relay.mails) == 4, 30)
         assert relay.mails[0].data in [mail.data for mail in relay.mails[2:]]
@@ -90,7 +95,8 @@ async def test_an_address_that_needs_smtputf8_costs_the_others_nothing(start, ma
         )
         assert [each["state"] for each in answer["results"]] == [state, "sent"]
         mail = await relay.mail_for("a@xn--bcher-kva.example")
-        assert mail.data.isascii() and mail.parsed["To"].groups[0].display_name == "zoë@example.com"
+        assert mail.data.isascii()
+        assert mail.parsed["To"].groups[0].display_name == "zoë@example.com"
         assert (
             state == "failed"
             or "To: zoë@example.com," in (await relay.mail_for("zoë@example.com")).data.decode()

@@ -47,7 +47,8 @@ async def test_jobs_leave_by_priority_then_in_order_beyond_the_window(mqd):
         got += [job["payload"] for job in batch]
         await mqd.post("job.delete", jobs=list(map(held, batch)))
     assert got == [job["payload"] for job in sorted(jobs, key=lambda job: job["priority"])]
-    assert mqd.query("SELECT * FROM packs") == [] and await mqd.get("job.stats") == {"queues": []}
+    assert mqd.query("SELECT * FROM packs") == []
+    assert await mqd.get("job.stats") == {"queues": []}
 
 
 async def test_a_payload_comes_back_as_it_went_in_by_any_encoding(mqd):
@@ -90,7 +91,8 @@ async def test_a_key_admits_one_job_at_a_time_in_each_queue(mqd):
     answer = await mqd.post("job.put", queue="q", jobs=jobs)
     assert [tuple(each.values()) for each in answer["jobs"]] == [(1, False), (1, True), (2, False)]
     (job,) = await reserve(mqd, count=9)
-    assert job["payload"] == "a" and await put(mqd, key="k") == 1
+    assert job["payload"] == "a"
+    assert await put(mqd, key="k") == 1
     await mqd.post("job.delete", **held(job))
     assert await put(mqd, key="k") == 3
     url, headers = (
@@ -158,7 +160,8 @@ async def test_everything_survives_a_kill(spawn):
     await mqd.stop(signal.SIGKILL)
     await mqd.start()
     assert await counts(mqd) == {"ready": 1, "reserved": 1, "delayed": 1, "buried": 1}
-    assert await reserve(mqd) == [] and await put(mqd, "e") == 6
+    assert await reserve(mqd) == []
+    assert await put(mqd, "e") == 6
     await mqd.post("job.resume", queue="q")
     assert [job["payload"] for job in await reserve(mqd, count=9)] == ["c", "e"]
     assert (await mqd.post("job.delete", **held(working)))["state"] == "deleted"
@@ -171,7 +174,8 @@ async def test_disk_use_levels_off(mqd):
         await mqd.post("job.release", jobs=list(map(held, await reserve(mqd, count=400))), delay=0)
         await mqd.post("job.delete", jobs=list(map(held, await reserve(mqd, count=400))))
         sizes += mqd.query("PRAGMA page_count")[0]
-    assert max(sizes) <= sizes[1] + 2 and await counts(mqd) == {}
+    assert max(sizes) <= sizes[1] + 2
+    assert await counts(mqd) == {}
 
 
 async def test_a_wrong_state_is_answered_with_those_of_jobs(mqd):
@@ -211,12 +215,14 @@ async def test_work_goes_by_the_exit_status(mqd):
     for payload in ("exit 0", "exit 3", "exit 65", "echo $MQD_JOB_QUEUE $MQD_JOB_ID $MQD_JOB_ATTEMPT"):
         await put(mqd, payload)
     status, out, error = await mqd.ctl("work", "q", "--until-empty", "-n", "2", "--", "sh")
-    assert (status, out) == (0, "q 4 1\n") and "2 done, 1 retried, 1 buried" in error
+    assert (status, out) == (0, "q 4 1\n")
+    assert "2 done, 1 retried, 1 buried" in error
     assert await counts(mqd) == {"delayed": 1, "buried": 1}
 
     await put(mqd, "sleep 600")
     _, out, error = await mqd.ctl("work", "q", "--until-empty", "--timeout", "0.1", "--json", "--", "sh")
-    assert "ran for more than 0.1 s" in error and json.loads(out)["retried"] >= 1
+    assert "ran for more than 0.1 s" in error
+    assert json.loads(out)["retried"] >= 1
     assert "missing" in (await mqd.ctl("work", "q", "--", "no-such-program"))[2]
 
 
@@ -225,7 +231,9 @@ async def test_a_program_that_cannot_start_costs_the_job_nothing(mqd, tmp_path):
     script.chmod(0o755)
     await put(mqd, max_attempts=1)
     status, _, error = await mqd.ctl("work", "q", "--", str(script))
-    assert status == 1 and "#!" in error and await counts(mqd) == {"ready": 1}
+    assert status == 1
+    assert "#!" in error
+    assert await counts(mqd) == {"ready": 1}
 
 
 async def test_work_rides_out_a_restart_and_finishes_its_job_before_it_stops(spawn, tmp_path):
@@ -243,4 +251,5 @@ async def test_work_rides_out_a_restart_and_finishes_its_job_before_it_stops(spa
         gate.touch()
     assert b"Trying again" in await worker.stderr.readline()
     await mqd.start()
-    assert await worker.wait() == 0 and await counts(mqd) == {}
+    assert await worker.wait() == 0
+    assert await counts(mqd) == {}

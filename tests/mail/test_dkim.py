@@ -32,7 +32,8 @@ async def test_the_signature_covers_the_unsubscribe_headers_and_bars_additions(s
         (b"..two", b"..ten"),
         (b"MIME-", b"Reply-To: x@y.example\r\nMIME-"),
     ]:
-        assert old in data and keys.verify(data.replace(old, new)) == [False]
+        assert old in data
+        assert keys.verify(data.replace(old, new)) == [False]
 
 
 async def test_a_key_signs_for_its_domain_and_those_below_it_only(start, relay, tmp_path):
@@ -56,7 +57,8 @@ async def test_a_missing_or_wrong_key_file_stops_start_up_and_is_named(start, tm
             await start(dkim=[{"domain": "example.com", "selector": "s1", "key_file": str(path)}])
     checked = Instance(tmp_path, dkim=[{"domain": "example.com", "selector": "s1", "key_file": "absent.pem"}])
     status, _, error = await run(*MQD, "check", "--config", checked.path)
-    assert status == 1 and "absent.pem" in error
+    assert status == 1
+    assert "absent.pem" in error
 
 
 async def test_a_generated_key_works_after_a_reload_and_is_never_overwritten(mqd, relay):
@@ -64,8 +66,10 @@ async def test_a_generated_key_works_after_a_reload_and_is_never_overwritten(mqd
     record = "".join(re.findall(r'"(.*?)"', re.search(r"IN TXT \((.*)\)", out)[1]))
     path = mqd.folder / "dkim-example.com-s1.pem"
     pem = path.read_bytes()
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600 and "PRIVATE" not in out
-    assert (await mqd.ctl("dkim", "generate", "example.com"))[0] == 1 and path.read_bytes() == pem
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert "PRIVATE" not in out
+    assert (await mqd.ctl("dkim", "generate", "example.com"))[0] == 1
+    assert path.read_bytes() == pem
     mqd.path.write_text(mqd.path.read_text() + out[out.index("[[dkim]]") :])
     await mqd.post("config.reload")
     assert json.loads((await mqd.ctl("dkim", "records", "--json"))[1])["items"][0]["value"] == record

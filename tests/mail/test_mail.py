@@ -22,7 +22,9 @@ def wire(subject="Hi", body="Hello\n", name=None):
     )
     data = b"".join(letter.copy(Delivery(0, 1, 0, "ann@example.com", name), Abilities()))
     lines = data.split(b"\r\n")
-    assert data.isascii() and lines.pop() == b"" and b"." not in lines
+    assert data.isascii()
+    assert lines.pop() == b""
+    assert b"." not in lines
     assert all(len(line) <= 998 and b"\r" not in line and b"\n" not in line for line in lines)
     return data.replace(b"\r\n.", b"\r\n")
 

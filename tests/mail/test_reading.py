@@ -100,7 +100,9 @@ async def test_keys_are_stored_hashed_and_can_be_revoked(holding):
     await holding.send(people(200), key=key)
     assert (await holding.request("POST", "key.create", json={"name": "app"}))[0] == 409
     stored = b"".join(path.read_bytes() for path in holding.data.glob("mqd.db-wal"))
-    assert b"app" in stored and key.encode() not in stored and holding.key.encode() not in stored
+    assert b"app" in stored
+    assert key.encode() not in stored
+    assert holding.key.encode() not in stored
 
     await holding.post("key.revoke", name="app")
     assert (await holding.request("GET", "msg.list", key))[0] == 401

@@ -105,7 +105,9 @@ def test_bad_rows_are_reported_by_line_and_the_rest_kept():
         ("ann@example.com", "Ann Lee"),
         [{"plan": "two\r\nlines"}, {}],
     )
-    assert list(rejected) == [2, 7, 8, 609] and "no address" in rejected[7] and "more cells" in rejected[8]
+    assert list(rejected) == [2, 7, 8, 609]
+    assert "no address" in rejected[7]
+    assert "more cells" in rejected[8]
     assert (
         list(read("nope\nann@example.com\n")[2])
         == list(read("ann.example.com,Ann\nbob@example.com,Bob")[2])
@@ -164,7 +166,8 @@ async def test_a_value_that_a_file_lacks_is_named_with_its_line(holding):
         ("", "holds no address"),
     ]:
         status, answer = await holding.upload(data, body="Hi {{ first_name }}")
-        assert status == 422 and words in answer["error"]["message"]
+        assert status == 422
+        assert words in answer["error"]["message"]
     assert await holding.counts() == {}
 
 
@@ -185,12 +188,10 @@ async def test_mqctl_streams_a_file_with_a_progress_bar(holding, tmp_path):
         "a,b",
     ]
     status, out, error = await holding.ctl(*arguments, "--dry-run")
-    assert (
-        status == 0
-        and "120,000 recipients" in out
-        and "Subject: Hi é" in out
-        and "line 120002: 'nope'" in error
-    )
+    assert status == 0
+    assert "120,000 recipients" in out
+    assert "Subject: Hi é" in out
+    assert "line 120002: 'nope'" in error
     assert await holding.counts() == {}
 
     screen, terminal = pty.openpty()
@@ -200,7 +201,8 @@ async def test_mqctl_streams_a_file_with_a_progress_bar(holding, tmp_path):
     assert await process.wait() == 0
     shown = os.read(screen, 1 << 16)
     os.close(screen), os.close(terminal)
-    assert b"100%" in shown and await holding.counts() == {"queued": 120_000}
+    assert b"100%" in shown
+    assert await holding.counts() == {"queued": 120_000}
     assert sorted(each.name for each in holding.data.iterdir() if not each.name.startswith("mqd.")) == [
         "admin.key",
         "ballast",

@@ -44,7 +44,8 @@ async def test_values_stay_text(mqd, relay, count):
         [person(n, v=value) for n in range(count)], subject="{{ v }}", body=None, html="<p>{{ v }}</p>"
     )
     mail = await relay.mail_for("user0@example.com")
-    assert mail.parsed["Subject"] == "<b>& {{ x }} Bcc: x@example.com .  " and "Bcc" not in mail.parsed
+    assert mail.parsed["Subject"] == "<b>& {{ x }} Bcc: x@example.com .  "
+    assert "Bcc" not in mail.parsed
     assert mail.html == "<p>&lt;b&gt;&amp; {{ x }}\nBcc: x@example.com\n.\n</p>"
     assert mail.text.startswith("<b>& {{ x }}\nBcc: x@example.com\n.\n")
 
@@ -64,7 +65,8 @@ async def test_a_missing_value_anywhere_in_a_list_refuses_the_request(holding):
         ([*people(600, "bare"), *good], ("first has no value", "bare")),
     ]:
         status, error = await holding.refusal(recipients, body=body)
-        assert (status, error["field"]) == (422, "body") and all(each in error["message"] for each in words)
+        assert (status, error["field"]) == (422, "body")
+        assert all(each in error["message"] for each in words)
     assert (await holding.send(good, body=body))["accepted"] == 3000
 
 

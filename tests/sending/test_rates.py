@@ -54,7 +54,8 @@ def test_a_stall_at_the_start_is_not_taken_for_the_relays_usual_speed():
         limiter.take(1, 0)
         limiter.timed(1800)
         limiter.finish(1, 1800, seen=True, charged=True)
-    assert limiter.room(2799) == (0, 0) and limiter.opens_at(0) >= 2800
+    assert limiter.room(2799) == (0, 0)
+    assert limiter.opens_at(0) >= 2800
 
 
 async def test_the_pace_counts_recipients_across_connections(start, relay):
@@ -70,7 +71,8 @@ async def test_bulk_leaves_the_reserve_and_each_place_comes_free_a_window_later(
     await mqd.send(people(500))
     await mqd.reaches(sent=180, queued=320)
     stats = await mqd.get("stats")
-    assert stats["problems"] == [] and stats["relays"][0]["limits"][0]["used"] == 180
+    assert stats["problems"] == []
+    assert stats["relays"][0]["limits"][0]["used"] == 180
     assert "reserved; bulk mail goes on in 23 h" in (await mqd.ctl("stats"))[1]
     mqd.clock.skip(HOUR)
     await mqd.send(people(25, "reset"))
@@ -196,4 +198,5 @@ async def test_a_limit_on_mails_a_connection(start, relay):
     await mqd.send(people(140))
     await mqd.reaches(sent=140)
     await until(lambda: len(taken) >= 19)
-    assert set(taken) == {7} and len(relay.mails) == 140
+    assert set(taken) == {7}
+    assert len(relay.mails) == 140

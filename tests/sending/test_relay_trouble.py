@@ -61,7 +61,8 @@ async def test_trouble_pauses_the_relay_and_fails_nothing(start, make_relay, sha
     for batch in [people(120)] if shape == "list" else people(20):
         await mqd.send(batch)
     status = await mqd.relay(cause=cause, state="down" if cause == "unreachable" else "paused")
-    assert status["advice"] and (reply is DROP or reply[:3] == "HTT" or reply in status["reason"])
+    assert status["advice"]
+    assert reply is DROP or reply[:3] == "HTT" or reply in status["reason"]
 
     tried = relay.stages.count(stage)
     await mqd.hurry(lambda: relay.stages.count(stage) > tried + 3, 10)
@@ -118,7 +119,8 @@ async def test_a_rate_limit_slows_the_list_and_spends_nothing(mqd, relay):
     await mqd.send(people(200))
     await mqd.hurry(lambda: len(relay.mails) == 200, 0.25)
     await assert_each_sent_once_and_uncharged(mqd, relay, 200)
-    assert relay.stages.count("DOT") < 400 and relay.stages.count("GREETING") < 30
+    assert relay.stages.count("DOT") < 400
+    assert relay.stages.count("GREETING") < 30
 
 
 @pytest.mark.parametrize(

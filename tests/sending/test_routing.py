@@ -49,7 +49,8 @@ async def test_mail_for_a_relay_that_is_down_holds_up_no_other_and_takes_no_othe
     await mqd.reaches(sent=1301, queued=6000)
     await mqd.post("msg.resume", id=message)
     await mqd.reaches(sent=7301)
-    assert len(general.mails) == 311 and len(inside.mails) == 6990
+    assert len(general.mails) == 311
+    assert len(inside.mails) == 6990
 
 
 async def test_mail_that_no_rule_covers_is_held_and_named_and_follows_new_rules(start, relays):
@@ -58,14 +59,13 @@ async def test_mail_that_no_rule_covers_is_held_and_named_and_follows_new_rules(
     await mqd.send(people(200), **{"from": "x@other.test"})
     await mqd.send("b@example.com", **{"from": "x@other.test"})
     await mqd.send(wait=20)
-    assert (
-        "no relay's rules cover" in (problem := (await mqd.get("stats"))["problems"][0])
-        and "other.test" in problem
-    )
+    assert "no relay's rules cover" in (problem := (await mqd.get("stats"))["problems"][0])
+    assert "other.test" in problem
     mqd.configure(smtp(first.port, from_domains=["example.com"]), smtp(second.port, name="rest"))
     await mqd.post("config.reload")
     await mqd.reaches(sent=202)
-    assert len(first.mails) == 1 and (await mqd.get("stats"))["problems"] == []
+    assert len(first.mails) == 1
+    assert (await mqd.get("stats"))["problems"] == []
 
 
 async def test_weights_split_both_a_list_and_a_trickle(start, relays):
@@ -121,7 +121,8 @@ async def test_an_operators_pause_survives_a_restart_and_a_reload(start, relay):
             "POST", "msg.send", json={"recipient": "a@example.com", "subject": "", "body": "", "wait": 0.2}
         )
     )[0] == 202
-    assert not relay.mails and (await mqd.request("POST", "relay.resume", json={"name": "nope"}))[0] == 404
+    assert not relay.mails
+    assert (await mqd.request("POST", "relay.resume", json={"name": "nope"}))[0] == 404
     await mqd.ctl("relay", "resume", "main")
     await mqd.reaches(sent=6)
 

@@ -19,10 +19,12 @@ async def test_scheduled_mail_waits_through_a_restart_and_then_goes(mqd, relay):
     await mqd.start()
     mqd.clock.skip(7100)
     await settled(mqd)
-    assert relay.recipients == ["last@example.com"] and (await mqd.get("stats"))["oldest_waiting"] is None
+    assert relay.recipients == ["last@example.com"]
+    assert (await mqd.get("stats"))["oldest_waiting"] is None
     mqd.clock.skip(101)
     await mqd.reaches(single["id"], sent=1)
-    assert len(relay.mails) == 2 and relay.mails[1].parsed["Date"].datetime.timestamp() == at
+    assert len(relay.mails) == 2
+    assert relay.mails[1].parsed["Date"].datetime.timestamp() == at
     mqd.clock.skip(60)
     await mqd.reaches(sent=702)
 
@@ -63,7 +65,8 @@ async def test_a_pause_holds_at_once_survives_a_kill_and_skips_nobody(spawn, rel
     assert len(relay.mails) <= 700 + 2 + 2 + 2
     assert (await mqd.get("stats"))["paused"][0]["id"] == message
     status, out, _ = await mqd.ctl("resume", message)
-    assert status == 0 and out.startswith("Resumed 2,")
+    assert status == 0
+    assert out.startswith("Resumed 2,")
     await mqd.reaches(message, sent=3000)
     assert set(relay.recipients) == {*people(3000), "last@example.com"}
 
@@ -80,7 +83,8 @@ async def test_cancel_ends_rows_chunks_and_retries_but_not_what_is_on_the_wire(s
     message = (await mqd.send(people(100_000)))["id"]
     await until(lambda: "DOT" in relay.stages)
     counts = (await mqd.post("msg.cancel", id=message))["counts"]
-    assert counts["queued"] == 0 and counts["cancelled"] + counts["sending"] == 100_000
+    assert counts["queued"] == 0
+    assert counts["cancelled"] + counts["sending"] == 100_000
     relay.behave()
     relay.resume()
     await mqd.reaches(sent=1, cancelled=99_999)
@@ -88,7 +92,8 @@ async def test_cancel_ends_rows_chunks_and_retries_but_not_what_is_on_the_wire(s
     await mqd.start()
     mqd.clock.skip(3600)
     await settled(mqd)
-    assert len(relay.mails) == 2 and (await mqd.item("user99999@example.com"))["state"] == "cancelled"
+    assert len(relay.mails) == 2
+    assert (await mqd.item("user99999@example.com"))["state"] == "cancelled"
     assert (await mqd.request("POST", "msg.resume", json={"id": message}))[0] == 409
     assert (await mqd.post("msg.cancel", id=message))["finished_at"]
 

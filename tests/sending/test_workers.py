@@ -58,15 +58,18 @@ async def test_a_worker_sends_every_kind_of_mail_signed_and_gets_shared_parts_on
     relay.refuse("RCPT", "550 5.1.1 unknown", when=lambda session: session.recipient == "c@example.com")
     count = sum([(await mqd.send(**request))["accepted"] for request in rich_mail()])
     await mqd.reaches(sent=count - 1, failed=1)
-    assert all(keys.verify(mail.data) == [True] for mail in relay.mails) and b"PRIVATE" not in link.carried
+    assert all(keys.verify(mail.data) == [True] for mail in relay.mails)
+    assert b"PRIVATE" not in link.carried
     link.carried.clear()
     await mqd.send(people(150), body="x" * 200_000)
     await mqd.reaches(sent=count + 149, failed=1)
-    assert len(link.carried) < 600_000 and relay.mails[-1].text == "x" * 200_000
+    assert len(link.carried) < 600_000
+    assert relay.mails[-1].text == "x" * 200_000
     (listed,) = (await mqd.get("stats"))["workers"]
     assert (listed["name"], listed["state"], listed["sent"]) == ("w0", "up", count + 149)
     assert "w0" in (await mqd.ctl("stats"))[1]
-    assert await worker.stop() == 0 and (await mqd.get("stats"))["workers"] == []
+    assert await worker.stop() == 0
+    assert (await mqd.get("stats"))["workers"] == []
     assert sorted(each.name for each in worker.folder.iterdir()) == ["mqd.log", "mqd.toml"]
 
 
@@ -80,7 +83,8 @@ async def test_killing_a_worker_and_then_the_daemon_misses_nobody(spawn, relay, 
     await mqd.stop(signal.SIGKILL)
     await mqd.start()
     await mqd.reaches(sent=6000, timeout=60)
-    assert set(relay.recipients) == set(people(6000)) and repeats(relay) <= 2 * 3
+    assert set(relay.recipients) == set(people(6000))
+    assert repeats(relay) <= 2 * 3
     await until(lambda: mqd.query("SELECT count(*) FROM leases") == [(0,)])
 
 
@@ -96,7 +100,8 @@ async def test_a_restart_hands_out_nothing_that_a_worker_holds(start, relay, mak
     mqd.configure(smtp(local.port, name="local"))
     await mqd.start()
     await mqd.reaches(sent=1)
-    assert len(relay.mails) == 1 and not local.mails
+    assert len(relay.mails) == 1
+    assert not local.mails
 
 
 async def test_a_cut_shorter_than_the_lease_repeats_nothing_and_a_longer_one_little(
@@ -120,7 +125,8 @@ async def test_a_cut_shorter_than_the_lease_repeats_nothing_and_a_longer_one_lit
     link.mend()
     await until(lambda: cut_off.log.count("answers again") == 2)
     await cut_off.stop()
-    assert set(relay.recipients) == set(people(4000)) and repeats(relay) <= 2 * 2
+    assert set(relay.recipients) == set(people(4000))
+    assert repeats(relay) <= 2 * 2
 
 
 async def test_a_slow_mail_keeps_its_lease(start, relay, hire):
@@ -141,7 +147,8 @@ async def test_workers_share_the_rate_of_their_relays_name(start, relay, hire):
         await hire(mqd, smtp(relay.port, connections=2))
     await mqd.send(people(400))
     await mqd.reaches(sent=180, queued=220)
-    assert len(relay.mails) == 180 and busiest([mail.at for mail in relay.mails], 1) <= 80
+    assert len(relay.mails) == 180
+    assert busiest([mail.at for mail in relay.mails], 1) <= 80
 
 
 async def test_a_workers_relay_trouble_is_shown_and_charged_to_no_mail(start, make_relay, hire):
@@ -150,11 +157,9 @@ async def test_a_workers_relay_trouble_is_shown_and_charged_to_no_mail(start, ma
     await hire(mqd, smtp(refusing.port, username="app", password="hunter2"))
     await mqd.send(people(50))
     status = await mqd.relay(cause="login")
-    assert (
-        "worker w0" in status["reason"]
-        and "hunter2" not in str(status)
-        and refusing.stages.count("AUTH") == 1
-    )
+    assert "worker w0" in status["reason"]
+    assert "hunter2" not in str(status)
+    assert refusing.stages.count("AUTH") == 1
     good.refuse("MAIL", "550 5.4.5 Daily user sending limit exceeded")
     await hire(mqd, smtp(good.port))
     await until(lambda: good.stages.count("MAIL"))
@@ -196,7 +201,8 @@ async def test_a_relay_whose_section_is_gone_takes_no_other_mail(start):
     await mqd.stop()
     await mqd.start()
     status, answer = await mqd.request("POST", "worker.lease", worker.key, json=worker.caller | {"count": 1})
-    assert status == 422 and "no relay named main" in answer["error"]["message"]
+    assert status == 422
+    assert "no relay named main" in answer["error"]["message"]
 
 
 async def test_a_worker_sends_through_a_command_to_a_daemon_over_tls(start, hire, certificate, tmp_path):
@@ -227,9 +233,12 @@ async def test_a_mistake_in_a_workers_config_stops_it_with_the_cause(start, rela
         (folder := tmp_path / f"bad{number}").mkdir()
         config = WorkerProcess(folder, smtp(relay.port, **settings), worker=worker)
         status, _, error = await run(*MQD, "worker", "--config", config.path)
-        assert status == 1 and words in error.splitlines()[-1] and "Traceback" not in error
+        assert status == 1
+        assert words in error.splitlines()[-1]
+        assert "Traceback" not in error
     status, _, error = await mqd.ctl("--url", "http://mqd.invalid:8725", "stats", env={"MQD_KEY": mqd.key})
-    assert status == 1 and "in the clear" in error
+    assert status == 1
+    assert "in the clear" in error
 
 
 class ByHand:
@@ -263,7 +272,8 @@ async def test_a_late_worker_overwrites_no_newer_outcome(holding):
     assert b"".join(base64.b64decode(piece["data"]) for piece in mail["pieces"]).endswith(
         b"\r\n\r\nHello\r\n"
     )
-    assert (await prompt.report(mail))["stale"] == [mail["token"]] and await prompt.lease(wait=0) == []
+    assert (await prompt.report(mail))["stale"] == [mail["token"]]
+    assert await prompt.lease(wait=0) == []
     holding.clock.skip(25)
     assert (await late.report(holding=[mail["token"]]))["revoked"] == []
     holding.clock.skip(25)

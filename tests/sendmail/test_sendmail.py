@@ -34,7 +34,8 @@ async def test_the_flags(mqd, relay):
     status, _, error = await sendmail(
         mqd, "-toi", "-f", "bounce@example.com", "-F", "Zoë", "--", "-d@example.com", mail=mail
     )
-    assert status == 0 and "left out 'nope'" in error
+    assert status == 0
+    assert "left out 'nope'" in error
     await mqd.reaches(sent=4)
     got = await relay.mail_for("-d@example.com")
     assert (got.sender, got.parsed["From"], got.text) == (
@@ -44,7 +45,8 @@ async def test_the_flags(mqd, relay):
     )
     assert await sendmail(mqd, "e@example.com", mail=mail, MQD_URL=mqd.url, MQD_KEY=mqd.key) == (0, "", "")
     await mqd.reaches(sent=5)
-    assert relay.mails[-1].text == "kept\n" and b"c@example.com" not in relay.mails[-1].data
+    assert relay.mails[-1].text == "kept\n"
+    assert b"c@example.com" not in relay.mails[-1].data
     assert (await run(*MQD, "sendmail", "-C", mqd.path, "--", "-f@example.com", stdin=b"x"))[0] == 0
     await relay.mail_for("-f@example.com")
 
@@ -62,8 +64,11 @@ async def test_exit_statuses(mqd):
         (["a@example.com"], {"MQD_CONFIG": "/no/such.toml"}, 78, "/no/such.toml"),
     ]:
         found, _, error = await sendmail(mqd, *arguments, **env)
-        assert found == status and words in error and error.count("\n") == 1
-    assert await mqd.counts() == {} and dropped(mqd) == []
+        assert found == status
+        assert words in error
+        assert error.count("\n") == 1
+    assert await mqd.counts() == {}
+    assert dropped(mqd) == []
     await mqd.stop()
     assert (await sendmail(mqd, "a@example.com", MQD_URL=mqd.url, MQD_KEY=mqd.key))[0] == 75
 
@@ -92,7 +97,8 @@ async def test_mail_waits_for_the_daemon_and_is_taken_in_once(mqd, relay):
     assert await sendmail(mqd, "ann@example.com") == (0, "", "")
     (file,) = dropped(mqd)
     data = file.read_bytes()
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and mqd.key.encode() not in data
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert mqd.key.encode() not in data
     await mqd.start()
     await mqd.reaches(sent=1)
     await mqd.stop()
@@ -103,7 +109,8 @@ async def test_mail_waits_for_the_daemon_and_is_taken_in_once(mqd, relay):
     mqd.clock.skip(3 * 86400)
     await mqd.start()
     await until(lambda: not file.exists())
-    assert await mqd.counts() == {"sent": 1} and "left 2 mails" in (await mqd.get("stats"))["problems"][0]
+    assert await mqd.counts() == {"sent": 1}
+    assert "left 2 mails" in (await mqd.get("stats"))["problems"][0]
 
 
 async def test_bs_speaks_smtp_with_or_without_the_daemon(mqd, relay):
@@ -124,9 +131,8 @@ async def test_bs_speaks_smtp_with_or_without_the_daemon(mqd, relay):
 async def test_a_command_relay_that_is_mqds_own_sendmail_is_noticed(start, tmp_path):
     mqd = await start({"command": [str(SENDMAIL), "-C", str(tmp_path / "mqd0" / "mqd.toml")]})
     await mqd.send()
-    assert (
-        "mail loop" in (await mqd.relay(state="down"))["reason"] and sum((await mqd.counts()).values()) == 1
-    )
+    assert "mail loop" in (await mqd.relay(state="down"))["reason"]
+    assert sum((await mqd.counts()).values()) == 1
 
 
 @pytest.mark.clients
@@ -196,19 +202,22 @@ async def test_an_address_at_this_machine_is_one_without_a_domain(mqd, relay, do
         ".\nhi\n",
     )
     status, _, error = await sendmail(mqd, f"root@{domain}", "bob@example.com")
-    assert status == 0 and "[mail.aliases]" in error and len(dropped(mqd)) == 1
+    assert status == 0
+    assert "[mail.aliases]" in error
+    assert len(dropped(mqd)) == 1
 
 
 async def test_a_drop_file_that_breaks_the_parser_stays_and_stops_nothing(mqd, monkeypatch):
     await mqd.stop()
     await sendmail(mqd, "ann@example.com")
-    monkeypatch.setattr("mqd.intake.raw.prepare", lambda *_: 1 / 0)
+    monkeypatch.setattr("mqd.intake.raw.parse", lambda *_: 1 / 0)
     await mqd.start()
 
     async def problems():
         return (await mqd.get("stats"))["problems"]
 
-    assert "cannot be queued" in (await until(problems))[0] and len(dropped(mqd)) == 1
+    assert "cannot be queued" in (await until(problems))[0]
+    assert len(dropped(mqd)) == 1
 
 
 async def test_dropped_mail_outlives_its_key_but_a_dead_key_drops_none(mqd, relay):

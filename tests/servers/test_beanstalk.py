@@ -49,7 +49,8 @@ def use_greenstalk(address):
         client.bury(client.reserve())
         assert (client.peek_buried().id, client.peek_delayed().id, client.kick(10)) == (first, later, 1)
         client.kick_job(later)
-        assert client.peek_ready().id == later and client.peek(first).body == "Grüße"
+        assert client.peek_ready().id == later
+        assert client.peek(first).body == "Grüße"
         client.delete(client.reserve_job(first))
         client.pause_tube("work", 60)
         with pytest.raises(greenstalk.TimedOutError):
@@ -88,7 +89,8 @@ async def test_it_neither_sees_nor_makes_mail(mqd, connect):
     await mqd.send()
     assert [await client.ask(f"peek {number}") for number in (1, 1 << 24)] == ["NOT_FOUND"] * 2
     await client.put(b'{"subject": "Hi", "body": "x", "recipient": "bob@example.com"}')
-    assert await mqd.counts() == {"queued": 1} and (await client.stats("stats"))["current-jobs-ready"] == "1"
+    assert await mqd.counts() == {"queued": 1}
+    assert (await client.stats("stats"))["current-jobs-ready"] == "1"
 
 
 async def test_bad_lines_get_one_reply_each_however_they_arrive(connect):
@@ -108,7 +110,8 @@ async def test_bad_lines_get_one_reply_each_however_they_arrive(connect):
 async def test_a_web_pages_post_runs_no_command(connect):
     browser = await connect()
     browser.send("POST / HTTP/1.1\r\nHost: localhost\r\n\r\nput 0 0 1 1", b"x")
-    assert await browser.reader.read() == b"" and await (await connect()).reserve() is None
+    assert await browser.reader.read() == b""
+    assert await (await connect()).reserve() is None
 
 
 async def test_a_pipeline_is_answered_in_order_even_after_the_client_has_finished_writing(connect):
@@ -132,7 +135,8 @@ async def test_a_half_closed_reserve_gets_a_job_that_is_ready_and_waits_for_no_o
 async def test_a_client_cannot_end_the_operators_pause(mqd, connect):
     await mqd.post("job.pause", queue="default")
     await (client := await connect()).put()
-    assert await client.ask("pause-tube default 0") == "PAUSED" and await client.reserve() is None
+    assert await client.ask("pause-tube default 0") == "PAUSED"
+    assert await client.reserve() is None
 
 
 async def test_time_to_run_warns_and_then_runs_out(mqd, connect):
@@ -190,7 +194,8 @@ async def test_an_empty_reserve_touches_no_disk(mqd, connect, monkeypatch):
     monkeypatch.setattr(journal, "read_now", lambda *arguments: calls.append(arguments))
     submit = journal.writer.submit
     monkeypatch.setattr(journal.writer, "submit", lambda *each: calls.append(each[:2]) or submit(*each))
-    assert await client.reserve() is None and await mqd.post("job.reserve", queue="never") == {"jobs": []}
+    assert await client.reserve() is None
+    assert await mqd.post("job.reserve", queue="never") == {"jobs": []}
     assert not [call for call in calls if "jobs" in repr(call) or "following" in repr(call)]
 
 
@@ -248,6 +253,8 @@ async def test_nothing_is_acknowledged_that_the_disk_did_not_take(spawn):
     assert (await mqd.request("POST", "job.reserve", json={"queue": "default"}))[0] == 503
     await client.reserve()
     deleted = asyncio.create_task(client.ask("delete 1"))
-    assert await other.ask("peek 2") == "NOT_FOUND" and not deleted.done()
+    assert await other.ask("peek 2") == "NOT_FOUND"
+    assert not deleted.done()
     resource.prlimit(mqd.process.pid, resource.RLIMIT_FSIZE, limits)
-    assert await deleted == "DELETED" and mqd.query("SELECT * FROM jobs") == []
+    assert await deleted == "DELETED"
+    assert mqd.query("SELECT * FROM jobs") == []

@@ -31,13 +31,13 @@ async def test_an_email_is_sent_and_read_back(mqd, relay):
     status, answer = await call(
         mqd, "POST", "", EMAIL | more | {"attachments": files, "headers": {"Reply-To": "h@example.com"}}
     )
-    assert status == 200 and list(answer) == ["id"] and uuid.UUID(answer["id"]).version == 4
+    assert status == 200
+    assert list(answer) == ["id"]
+    assert uuid.UUID(answer["id"]).version == 4
     await mqd.reaches(answer["id"], sent=3)
     mail = relay.mails[0]
-    assert (
-        mail.files == {f"{number}.bin": b"\1\2" for number in range(3)}
-        and mail.parsed["Subject"] == "Hi {{ x }}"
-    )
+    assert mail.files == {f"{number}.bin": b"\1\2" for number in range(3)}
+    assert mail.parsed["Subject"] == "Hi {{ x }}"
     _, got = await call(mqd, "GET", f"/{answer['id']}")
     assert got == got | EMAIL | more | {
         "to": ["ann@example.com"],
@@ -76,13 +76,11 @@ async def test_errors_have_resends_shape_and_name_the_field(holding):
         ),
     ]:
         found, error = await call(holding, "POST", "", **{"body": EMAIL} | arguments)
-        assert (found, error["statusCode"], error["name"]) == (status, status, name) and words in error[
-            "message"
-        ]
+        assert (found, error["statusCode"], error["name"]) == (status, status, name)
+        assert words in error["message"]
     assert (await call(holding, "GET", f"/{uuid.uuid4()}"))[1]["name"] == "not_found"
-    assert (await call(holding, "PUT", ""))[1][
-        "name"
-    ] == "method_not_allowed" and await holding.counts() == {}
+    assert (await call(holding, "PUT", ""))[1]["name"] == "method_not_allowed"
+    assert await holding.counts() == {}
 
 
 async def test_a_batch_is_all_or_nothing_and_idempotent_as_a_whole(holding):
@@ -90,7 +88,9 @@ async def test_a_batch_is_all_or_nothing_and_idempotent_as_a_whole(holding):
     status, error = await call(
         holding, "POST", "/batch", [*batch, EMAIL | {"to": "nope"}], Idempotency_Key="k"
     )
-    assert status == 422 and "emails[3]" in error["message"] and await holding.counts() == {}
+    assert status == 422
+    assert "emails[3]" in error["message"]
+    assert await holding.counts() == {}
     first = await call(holding, "POST", "/batch", batch, Idempotency_Key="k")
     await holding.stop()
     await holding.start()
@@ -103,7 +103,8 @@ async def test_a_batch_is_all_or_nothing_and_idempotent_as_a_whole(holding):
     assert (await call(holding, "POST", "/batch", batch * 2, Idempotency_Key="k"))[1][
         "name"
     ] == "invalid_idempotent_request"
-    assert len({each["id"] for each in first[1]["data"]}) == 3 and await holding.counts() == {"queued": 3}
+    assert len({each["id"] for each in first[1]["data"]}) == 3
+    assert await holding.counts() == {"queued": 3}
     assert len({item["message_id"] for item in await holding.items()}) == 3
     _, answer = await call(
         holding, "POST", "/batch", [{"to": "nope"}, EMAIL], x_batch_validation="permissive"
@@ -135,8 +136,7 @@ async def test_openapi_describes_each_method_and_needs_no_key(holding):
     async with holding.http.get(f"{holding.url}/openapi.json") as response:
         document = await response.json()
     send = document["components"]["schemas"]["Send"]
-    assert (
-        send["required"] == ["subject"] and {"from", "recipient", "attachments"} <= send["properties"].keys()
-    )
+    assert send["required"] == ["subject"]
+    assert {"from", "recipient", "attachments"} <= send["properties"].keys()
     _, answer = await holding.request("GET", "nope")
     assert answer["error"]["message"].endswith(", ".join(document["paths"]))

@@ -157,7 +157,8 @@ async def test_busy_connections_of_one_server_leave_room_for_the_others(serving,
         'Content-Type: application/json\r\nContent-Length: 23\r\n\r\n{"queue":"q","wait":60}'
     )
     answer = await asyncio.to_thread((await flood(mqd.port, 30, poll.encode()))[-1].recv, 1000)
-    assert answer.startswith(b"HTTP/1.1 503") and b"Retry-After" in answer
+    assert answer.startswith(b"HTTP/1.1 503")
+    assert b"Retry-After" in answer
 
 
 @pytest.mark.slow
@@ -173,7 +174,10 @@ async def test_an_upload_may_have_more_large_files_than_there_are_descriptors(se
 async def test_a_limit_that_is_too_low_is_explained(tmp_path, relay):
     mqd = Process(tmp_path, smtp(relay.port, connections=500))
     status, _, error = await run(*MQD, "--config", mqd.path, **limited(20))
-    assert status == 1 and error.count("\n") == 1 and "may open 20 files" in error and "connections" in error
+    assert status == 1
+    assert error.count("\n") == 1
+    assert "may open 20 files" in error
+    assert "connections" in error
 
 
 @pytest.mark.slow
@@ -211,7 +215,8 @@ async def test_a_shortage_of_memory_is_never_a_refusal(serving):
         status, _ = await mqd.request(
             "POST", "msg.send_raw", data=gzip.compress(large * 3, 1), headers=headers
         )
-    assert status == 503 and mqd.last_headers["Retry-After"]
+    assert status == 503
+    assert mqd.last_headers["Retry-After"]
 
     with spare_memory(mqd, 45 * MB), pytest.raises(smtplib.SMTPDataError) as refused:
         await asyncio.to_thread(submit, mqd, large)
@@ -222,7 +227,8 @@ async def test_a_shortage_of_memory_is_never_a_refusal(serving):
         assert await client.ask(f"put 0 0 60 {len(large)}", large) == "OUT_OF_MEMORY"
     await client.put()
     client.close()
-    assert await has_problem(mqd, "short of memory") and not await mqd.counts()
+    assert await has_problem(mqd, "short of memory")
+    assert not await mqd.counts()
 
 
 @pytest.mark.slow
@@ -253,7 +259,9 @@ async def test_too_few_threads_are_explained_before_a_name_is_looked_up(tmp_path
         )
     path = Process(tmp_path, smtp(free_port(), host="localhost"), **sections).path
     status, _, error = await run(*command, "--config", path, preexec_fn=huge_stacks)
-    assert status == 1 and error.count("\n") == 1 and "threads" in error
+    assert status == 1
+    assert error.count("\n") == 1
+    assert "threads" in error
 
 
 async def test_no_feature_imports_a_module_late(serving, make_relay, certificate, tmp_path):
@@ -371,4 +379,5 @@ async def test_user_signals_are_logged_and_ignored_even_during_start_up(tmp_path
     await starting
     mqd.process.send_signal(signal.SIGUSR2)
     await until(lambda: "SIGUSR2" in mqd.log or mqd.process.returncode is not None)
-    assert await mqd.stop() == 0 and mqd.log.count("SIGUSR") == 2
+    assert await mqd.stop() == 0
+    assert mqd.log.count("SIGUSR") == 2

@@ -97,9 +97,8 @@ async def test_smtplib_logs_in_and_sends(door, relay, certificate, how):
         {"März.pdf": bytes(range(256)) * 3000},
         "今天",
     )
-    assert (
-        f"with ESMTP{'' if how == 'plain' else 'S'}A " in got.parsed["Received"] and "Bcc" not in got.parsed
-    )
+    assert f"with ESMTP{'' if how == 'plain' else 'S'}A " in got.parsed["Received"]
+    assert "Bcc" not in got.parsed
 
 
 async def test_the_reply_names_a_message_that_is_on_disk_and_the_session_goes_on(door, relay):
@@ -115,7 +114,8 @@ async def test_the_reply_names_a_message_that_is_on_disk_and_the_session_goes_on
     done, *rest = await client.say(
         b".\r\nRCPT TO:<b@example.com>\r\nMAIL FROM:<a@example.com> SIZE=99999999\r\nDATA\r\n", 4
     )
-    assert done.startswith("250 Ok: queued as ") and [line[:3] for line in rest] == ["503", "552", "503"]
+    assert done.startswith("250 Ok: queued as ")
+    assert [line[:3] for line in rest] == ["503", "552", "503"]
     assert (await mqd.get("msg.get", key, id=done.split()[-1]))["lane"] == "bulk"
     assert (await relay.mail_for("b@example.com")).sender == ""
     await mqd.post("key.revoke", name="app")
@@ -169,7 +169,8 @@ async def test_a_low_disk_and_a_large_mail_are_refused_with_their_codes(door):
     mqd = await door(storage={"min_free": "900TB"}, limits={"message_size": "100KB"})
     client = await Client.connect(mqd, mqd.key)
     replies = [await client.send(b"x\r\n" * count) for count in (1, 35_000, 900_000)]
-    assert [reply[:3] for reply in replies] == ["452", "552", "552"] and await mqd.counts() == {}
+    assert [reply[:3] for reply in replies] == ["452", "552", "552"]
+    assert await mqd.counts() == {}
 
 
 async def test_a_mail_for_many_is_bulk_and_one_cut_short_is_nothing(door, relay):
@@ -182,7 +183,8 @@ async def test_a_mail_for_many_is_bulk_and_one_cut_short_is_nothing(door, relay)
     await client.say(envelope + b"DATA\r\nhalf\r\n", 702)
     client.writer.close()
     await mqd.reaches(sent=700)
-    assert (await mqd.get("msg.get", id=message))["lane"] == "bulk" and len(relay.transactions) < 20
+    assert (await mqd.get("msg.get", id=message))["lane"] == "bulk"
+    assert len(relay.transactions) < 20
 
 
 async def test_a_relay_that_is_mqd_itself_is_noticed_and_costs_no_mail(start, relay):
@@ -192,7 +194,8 @@ async def test_a_relay_that_is_mqd_itself_is_noticed_and_costs_no_mail(start, re
     await mqd.send()
     await mqd.send_raw(b"To: bob@example.com\nMessage-ID: <own@example.com>\n\nhi")
     await until(lambda: mqd.query("SELECT count(DISTINCT delivery) FROM failed_attempts") == [(2,)])
-    assert "mail loop" in (await mqd.get("stats"))["problems"][0] and sum((await mqd.counts()).values()) == 2
+    assert "mail loop" in (await mqd.get("stats"))["problems"][0]
+    assert sum((await mqd.counts()).values()) == 2
     mqd.configure(smtp(relay.port), smtp=own)
     await mqd.post("config.reload")
     await mqd.hurry(lambda: len(relay.mails) == 2, 5)

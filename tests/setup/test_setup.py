@@ -39,7 +39,9 @@ async def test_from_questions_to_a_first_mail(tmp_path, secure_relay, certificat
     mqd.path.unlink()
     flags = ["--ca-file", certificate.ca_file, "--listen", f"127.0.0.1:{mqd.port}"]
     status, out, error = await run(*MQD, "init", *flags, stdin=answers.encode(), cwd=tmp_path)
-    assert (status, error) == (0, "") and "it takes the login" in out and not secure_relay.mails
+    assert (status, error) == (0, "")
+    assert "it takes the login" in out
+    assert not secure_relay.mails
     assert "# word" not in mqd.path.read_text() + out
     assert (tmp_path / "relay.password").stat().st_mode & 0o777 == 0o600
 
@@ -68,7 +70,9 @@ async def test_from_questions_to_a_first_mail(tmp_path, secure_relay, certificat
 )
 async def test_a_mistake_gets_one_line_and_writes_nothing(init, tmp_path, more, password, complaint):
     status, _, error = await init(*more, password=password)
-    assert status == 1 and complaint in error and error.count("\n") == 1
+    assert status == 1
+    assert complaint in error
+    assert error.count("\n") == 1
     assert not list(tmp_path.iterdir())
 
 
@@ -93,7 +97,8 @@ async def test_check_changes_nothing_and_can_try_the_relay(init, tmp_path, secur
     secure_relay.stop()
     assert (await run(*MQD, "check", cwd=tmp_path))[:2] == (0, "mqd.toml is good.\n")
     status, _, error = await run(*MQD, "--config", tmp_path / "mqd.toml", "check", "--relay")
-    assert status == 1 and "cannot be reached" in error
+    assert status == 1
+    assert "cannot be reached" in error
     assert not (tmp_path / "data").exists()
 
 

@@ -90,9 +90,8 @@ async def test_part_of_a_message_is_paused_resumed_and_cancelled(start, relay, c
     mqd.configure(smtp(relay.port))
     await mqd.start()
     await mqd.reaches(sent=count, queued=2, cancelled=1)
-    assert (await mqd.item("ann@held.example"))["paused"] and (await mqd.get("stats"))[
-        "paused_recipients"
-    ] == 2
+    assert (await mqd.item("ann@held.example"))["paused"]
+    assert (await mqd.get("stats"))["paused_recipients"] == 2
     assert (await mqd.post("msg.resume", all=True))["changed"] == 2
     await mqd.reaches(sent=count + 2, cancelled=1)
     assert len(relay.mails) == count + 2
@@ -133,7 +132,8 @@ async def test_mail_that_is_stopped_on_the_wire_gets_no_further(spawn, relay, ve
     await mqd.reaches(**{"cancelled" if verb == "cancel" else "queued": 1})
     relay.behave()
     await mqd.send("bob@example.com", wait=20)
-    assert len(relay.mails) == 1 and (await mqd.get("stats"))["oldest_waiting"] is None
+    assert len(relay.mails) == 1
+    assert (await mqd.get("stats"))["oldest_waiting"] is None
     await mqd.post("msg.resume", all=True)
     await mqd.reaches(**({"sent": 1, "cancelled": 1} if verb == "cancel" else {"sent": 2}))
 
@@ -182,7 +182,8 @@ async def test_a_send_key_changes_and_follows_only_its_own_mail(holding):
 async def test_a_filter_that_says_nothing_clear_changes_nothing(holding, fields):
     await holding.send()
     status, answer = await holding.request("POST", "msg.cancel", json=fields)
-    assert (status == 422 or answer["changed"] == 0) and await holding.counts() == {"queued": 1}
+    assert status == 422 or answer["changed"] == 0
+    assert await holding.counts() == {"queued": 1}
 
 
 async def test_tail_waits_for_what_its_filter_chooses(mqd, relay):

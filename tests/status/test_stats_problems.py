@@ -40,7 +40,8 @@ async def test_a_relay_that_blames_every_recipient_is_a_problem(app, mqd, relay,
     (problem,) = await problems(mqd)
     assert f"refused 20 of the last 20 mails, most often with: {reply}" in problem
     status, out, _ = await mqd.ctl("stats", "--check")
-    assert status == 4 and reply in out.splitlines()[0]
+    assert status == 4
+    assert reply in out.splitlines()[0]
     assert "mqd_problems 1.0" in await metrics(mqd)
     assert reply in (await mqd.hurry(lambda: app.of("relay.failing"), 2))[0]["cause"]
 

@@ -35,7 +35,8 @@ async def test_low_space_refuses_bulk_first_and_keeps_sending(start, relay):
 
     mqd.configure(smtp(relay.port), storage={"min_free": f"{2 * free}B"})
     await mqd.post("config.reload")
-    assert await status_of(mqd) == 503 and mqd.last_headers["Retry-After"]
+    assert await status_of(mqd) == 503
+    assert mqd.last_headers["Retry-After"]
     assert "min_free" in (await mqd.get("stats"))["problems"][0]
     await mqd.reaches(sent=301)
 
@@ -60,7 +61,8 @@ async def test_sending_stops_while_outcomes_cannot_be_recorded_and_resumes_unaid
 
     resource.prlimit(mqd.process.pid, resource.RLIMIT_FSIZE, limits)
     await mqd.reaches(sent=2000)
-    assert len(relay.mails) == 2000 and await status_of(mqd) == 202
+    assert len(relay.mails) == 2000
+    assert await status_of(mqd) == 202
     assert (await mqd.get("stats"))["problems"] == []
 
 
@@ -93,7 +95,8 @@ async def test_a_disk_that_something_else_fills(small_disk, relay, restart):
         await mqd.start() if restart else relay.resume()
         await mqd.hurry(lambda: len(relay.mails) >= 5000, 1)
         await mqd.reaches(sent=5000)
-        assert len(relay.mails) == 5000 and await status_of(mqd) == 503
+        assert len(relay.mails) == 5000
+        assert await status_of(mqd) == 503
 
         (small_disk / "filler").unlink()
         assert await status_of(mqd) == 202

@@ -66,7 +66,9 @@ async def test_an_unfinished_first_start_has_no_mail_and_no_backup(stopped, tmp_
     leave_hot_journal(stopped.data / "mqd.db")
     assert json.loads((await stopped.ctl("--json", "stats"))[1])["mail"]["queued"] == 0
     status, _, error = await stopped.ctl("backup", tmp_path / "copy.db")
-    assert status == 1 and "first start" in error and not (tmp_path / "copy.db").exists()
+    assert status == 1
+    assert "first start" in error
+    assert not (tmp_path / "copy.db").exists()
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,8 @@ async def test_an_unfinished_change_in_an_untrusted_file_is_left_alone(stopped, 
     leave_hot_journal(path)
     before = {each: each.read_bytes() for each in stopped.data.iterdir()}
     status, _, error = await run(*MQD, "--config", stopped.path)
-    assert status == 1 and report in error
+    assert status == 1
+    assert report in error
     assert {each: each.read_bytes() for each in before} == before
 
 

@@ -53,9 +53,11 @@ async def until(condition, timeout=60):
 
 
 def _ports():
-    """Below those that the kernel hands out, and apart from those of the other test processes."""
-    first = 10_000 + 2000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
-    return (first + number % 2000 for number in itertools.count(os.getpid() * 37))
+    """Below those that the kernel hands out, in a block that no other test process uses."""
+    for first in range(10_000, 32_000, 500):
+        with suppress(OSError), socket.create_server(("127.0.0.1", first)):  # held, to claim its block
+            for number in itertools.count():
+                yield first + 1 + number % 499
 
 
 _PORTS = _ports()
@@ -192,7 +194,8 @@ class Instance:
         before = await self.counts()
         request = {"subject": "Hi", "body": "Hello\n", "recipient": recipient} | fields
         status, answer = await self.request("POST", "msg.send", json=request)
-        assert status >= 400 and await self.counts() == before, answer
+        assert status >= 400, answer
+        assert await self.counts() == before, answer
         return status, answer["error"]
 
     async def upload(self, data, content_type="text/csv", **fields):

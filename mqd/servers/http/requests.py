@@ -1,9 +1,9 @@
 """The shapes of requests, and how a body or a query becomes one, whichever way it is encoded."""
 
 import difflib
-import json
 import re
-from collections.abc import Iterable, Mapping
+from codecs import BOM_UTF8
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from enum import EnumType
 from functools import cache
@@ -23,7 +23,6 @@ from mqd.status.records import Choice
 R = TypeVar("R", bound=Struct)
 
 _MAX_IDEMPOTENCY_KEY = 256
-_CHECKED_FOR_REPEATS_UP_TO = 1 << 20
 
 
 class Request(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
@@ -127,13 +126,25 @@ def set_once(values: dict[str, Any], name: str, value: object, field: str = "") 
     values[name] = value
 
 
-def refuse_repeats(data: bytes | bytearray, names: Iterable[str]) -> None:
+class _FieldName:
+    """A key type that msgspec does not know, so that it passes each key of an object to a hook."""
+
+
+def refuse_repeats(data: bytes | bytearray, names: Collection[str]) -> None:
     """Of a key that an object has twice, msgspec keeps the last. That must not drop recipients unseen."""
-    for name in names:
-        if len(data) <= _CHECKED_FOR_REPEATS_UP_TO and data.count(f'"{name}"'.encode()) > 1:
-            with suppress(ValueError, RecursionError):
-                if [key for key, _ in json.loads(data, object_pairs_hook=list)].count(name) > 1:
-                    raise Invalid(f"{name} is given more than once; put the addresses in one list", name)
+    if not any(data.count(f'"{name}"'.encode()) > 1 for name in names):
+        return
+    seen, placeholder = set(), _FieldName()
+
+    def note(_: type, name: str) -> _FieldName:
+        if name in seen:
+            raise Invalid(f"{name} is given more than once; put the addresses in one list", name)
+        if name in names:
+            seen.add(name)
+        return placeholder
+
+    with suppress(msgspec.MsgspecError, RecursionError):
+        msgspec.json.decode(data.removeprefix(BOM_UTF8), type=dict[_FieldName, msgspec.Raw], dec_hook=note)
 
 
 @cache

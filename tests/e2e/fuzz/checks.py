@@ -21,7 +21,8 @@ def check_mail(mail, is_raw):
     head = data.partition(b"\r\n\r\n")[0] + b"\r\n"
     assert not _FIELD.sub(b"", head), "a line among the headers is no header"
     names = [name.lower() for name in _FIELD.findall(head)]
-    assert {b"from", b"date", b"message-id"} <= set(names) and b"bcc" not in names, "the wrong headers"
+    assert {b"from", b"date", b"message-id"} <= set(names), "the wrong headers"
+    assert b"bcc" not in names, "the wrong headers"
     is_ascii = head.isascii() and (mail.sender + mail.recipient).isascii()
     assert is_ascii or "SMTPUTF8" in mail.parameters, "8-bit headers without SMTPUTF8"
     assert data[len(head) :].isascii() or "8BITMIME" in mail.parameters, "an 8-bit body without 8BITMIME"

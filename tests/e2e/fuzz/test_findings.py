@@ -33,7 +33,8 @@ async def test_long_headers_of_a_whole_mail_leave_well_formed_and_signed(client,
     ):
         data = f"{head}\r\nFrom: app@example.com\r\nSubject: last\r\n\r\nGrüße\r\n".encode()
         mail = (await client.follow(await client.smtp(ENVELOPE, data), is_raw=True))[-1]
-        assert mail.parsed["Subject"] == "last" and keys.verify(mail.data) == [True]
+        assert mail.parsed["Subject"] == "last"
+        assert keys.verify(mail.data) == [True]
 
 
 async def test_very_many_leading_dots_survive(client):
@@ -61,7 +62,8 @@ async def test_a_from_address_in_utf8_needs_smtputf8_behind_a_return_path(start,
 
 async def test_a_whole_mail_may_have_many_addresses_but_not_many_local_names(holding):
     status, answer = await holding.request("POST", "msg.send_raw", data="To: " + "a," * 1001, headers=RAW)
-    assert status == 413 and "no domain" in answer["error"]["message"]
+    assert status == 413
+    assert "no domain" in answer["error"]["message"]
     assert (await holding.send_raw("To: nobody-here," + ",".join(people(1500))))["accepted"] == 1500
 
 
