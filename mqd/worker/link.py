@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
+from cachetools import LRUCache
 
 from mqd.config.settings import Worker
 from mqd.model import protocol
@@ -35,7 +36,8 @@ class Link:
             self._tls = client_context(settings.ca_file)
         except OSError as error:
             raise Fault(f"worker.ca_file: cannot use {settings.ca_file}: {error}") from None
-        self._pieces: dict[str, bytes] = {}  # the least recently used first
+        # No piece counts as more than half, so that a huge attachment stays cached beside its mail's headers.
+        self._pieces = LRUCache[str, bytes](_KEPT, lambda piece: min(len(piece), _KEPT // 2))
         self._fetching = asyncio.Lock()
         self._troubles: dict[str, str] = {}
 
@@ -69,22 +71,10 @@ class Link:
                 named = {digest: self._pieces.get(digest) for digest in named}
                 if missing := [digest for digest, data in named.items() if data is None]:
                     asked = protocol.Fetch(mail.token, missing)
-                    named |= (await self.call("fetch", asked, protocol.Fetched, patience)).pieces
-                self._keep(named)
-                self._trim(len(named))
-        else:
-            self._keep(named)
+                    fetched = await self.call("fetch", asked, protocol.Fetched, patience)
+                    named |= fetched.pieces
+                    self._pieces.update(fetched.pieces)
         return [(named[piece.shared] if piece.shared else piece.data) or b"" for piece in mail.pieces]
-
-    def _keep(self, pieces: dict[str, bytes | None]) -> None:
-        for digest, data in pieces.items():
-            self._pieces.pop(digest, None)
-            self._pieces[digest] = data or b""
-
-    def _trim(self, newest: int) -> None:
-        size = sum(map(len, self._pieces.values()))
-        while size > _KEPT and len(self._pieces) > newest:
-            size -= len(self._pieces.pop(next(iter(self._pieces))))
 
     async def _call(self, method: str, request: msgspec.Struct, answer: type[T], patience: float) -> T:
         timeout = aiohttp.ClientTimeout(connect=min(patience, 10), sock_read=patience)

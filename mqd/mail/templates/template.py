@@ -1,11 +1,12 @@
 """A mail's subject, body and HTML as one template, with one allowance of work."""
 
 import re
-from collections import OrderedDict
 from collections.abc import Mapping
 from html import unescape
 from threading import Lock
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from mqd.mail import plaintext
 from mqd.mail.templates import TemplateError
@@ -94,8 +95,8 @@ class Template:
         return text, steps
 
 
-_lock = Lock()
-_recent: OrderedDict[tuple[str, str | None, str | None], Template] = OrderedDict()
+_lock = Lock()  # large templates are parsed in threads, and even reading an LRUCache changes it
+_recent = LRUCache[tuple[str, str | None, str | None], Template](_KEPT)
 
 
 def _texts(content: Content) -> tuple[str, str | None, str | None]:
@@ -106,9 +107,7 @@ def _texts(content: Content) -> tuple[str, str | None, str | None]:
 def recall(content: Content) -> Template | None:
     """An app sends the same few templates again and again."""
     with _lock:
-        if template := _recent.get(texts := _texts(content)):
-            _recent.move_to_end(texts)
-        return template
+        return _recent.get(_texts(content))
 
 
 def parse(content: Content) -> Template:
@@ -118,6 +117,4 @@ def parse(content: Content) -> Template:
     if sum(len(text or "") for text in texts) <= _KEPT_UP_TO:
         with _lock:
             _recent[texts] = template
-            if len(_recent) > _KEPT:
-                _recent.popitem(last=False)
     return template
