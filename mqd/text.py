@@ -4,9 +4,11 @@ import codecs
 import re
 from pathlib import Path
 
+import webencodings
+
 MAX_REPLY = 1000
 
-# Python's own codecs that are no character sets. Some take quadratic time, or yield what is not text.
+# These Python codecs are not character sets. Some take quadratic time, or yield what is not text.
 _NOT_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape", "utf-7"}
 
 # A spreadsheet runs a cell that begins like a formula. Where ; is its separator, a cell can begin after one.
@@ -16,27 +18,57 @@ _BEFORE_A_FORMULA = re.compile(_CELL_START + _FORMULA)
 _GUARDED = re.compile(f"{_CELL_START}'{_FORMULA}")
 
 
-def encoding_of(data: bytes | bytearray, charset: str | None = None) -> str:
-    """What a BOM says, else the declared charset, else UTF-8. Raises LookupError for an unknown one."""
-    if data.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    name = codecs.lookup(charset).name if charset else "utf-8"
-    if name in _NOT_CHARSETS:
+def encoding_named(charset: str | None) -> webencodings.Encoding:
+    """Give the encoding that a declared charset stands for, or UTF-8 if none is declared.
+
+    Names mean what they mean to a browser, because real files are labelled that way: latin-1 is read as
+    windows-1252, and gb2312 as GBK. Raises LookupError for an unknown name.
+    """
+    if not charset:
+        return webencodings.UTF8
+    try:
+        name = codecs.lookup(charset).name  # Python knows more spellings, such as latin-1 and euc_kr
+    except (LookupError, ValueError):
+        name = charset
+    if name == "ascii":  # a browser would read windows-1252, and silently garble mislabelled UTF-8
+        return webencodings.UTF8
+    encoding = webencodings.lookup(name.replace("_", "-")) if name.isascii() else None
+    if encoding and encoding.name != "replacement":
+        return encoding
+    if name in _NOT_CHARSETS or not (name.isascii() and name.isprintable()):
         raise LookupError(name)
-    return name
+    "".encode(name)  # raises LookupError for an unknown codec, and for one such as hex that gives no text
+    return webencodings.Encoding(name, codecs.lookup(name))  # one that browsers lack, such as cp850
 
 
 def decode(data: bytes | bytearray, charset: str | None = None) -> str:
-    """Raises ValueError with words that can follow the name of what was read."""
+    """Decode strictly. Raises ValueError with words that can follow the name of what was read."""
     try:
-        return data.decode(encoding_of(data, charset))
+        text: str = webencodings.decode(data, encoding_named(charset), "strict")[0]
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"is not {error.encoding} text (line {line}); it should be UTF-8") from None
-    except (LookupError, ValueError):
+    except LookupError:
         raise ValueError(f"has an unknown charset, {charset!r}") from None
+    return text
+
+
+def decode_for_display(data: bytes, charset: str | None) -> str:
+    """Decode a stranger's text without ever failing. Bytes that cannot be read become U+FFFD."""
+    try:
+        encoding = encoding_named(charset)
+    except LookupError:
+        encoding = webencodings.UTF8
+    text: str = webencodings.decode(data, encoding, "replace")[0]
+    return text
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def for_terminal(text: str) -> str:

@@ -1,7 +1,6 @@
 """`mqctl send`."""
 
 import base64
-import codecs
 import json
 import os
 import sys
@@ -197,7 +196,7 @@ def _pairs(items: tuple[str, ...], sign: str, option: str) -> dict[str, str]:
 
 def charset_named(name: str | None) -> str | None:
     try:
-        return name and codecs.lookup(name).name
+        return name and text.encoding_named(name).name
     except LookupError:
         raise click.UsageError(
             f'there is no charset named {name!r}; Excel\'s "ANSI" is often windows-1252'

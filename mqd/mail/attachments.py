@@ -1,6 +1,5 @@
 """Checks an attachment, and writes it as a MIME part."""
 
-import codecs
 import mimetypes
 import re
 from urllib.parse import quote, unquote
@@ -8,6 +7,7 @@ from urllib.parse import quote, unquote
 from mqd.mail import headers, transfer
 from mqd.model.errors import Invalid
 from mqd.model.records import Attachment
+from mqd.text import is_utf8
 
 MAX_FILENAME = 255
 
@@ -79,7 +79,7 @@ def part(attachment: Attachment, inline: bool) -> list[bytes]:
         encoding, data = transfer.BASE64, transfer.encode_base64(content)
         if kind.startswith(("message/", "multipart/")):  # RFC 2045 section 6.4 lets neither be encoded
             content_type = _UNKNOWN
-        elif kind.startswith("text/") and "charset=" not in kind and _is_utf8(content):
+        elif kind.startswith("text/") and "charset=" not in kind and is_utf8(content):
             content_type += "; charset=utf-8"
     name = "" if "name=" in content_type.lower() else headers.parameter("name", attachment.filename)
     head = (
@@ -95,11 +95,3 @@ def part(attachment: Attachment, inline: bool) -> list[bytes]:
 def _guess_type(filename: str) -> str:
     extension = filename.rpartition(".")[2].lower()
     return _TYPES.get(extension) or mimetypes.guess_type(f"file.{extension}")[0] or _UNKNOWN
-
-
-def _is_utf8(content: bytes) -> bool:
-    try:
-        codecs.decode(content)
-    except UnicodeDecodeError:
-        return False
-    return True

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 from itertools import chain, islice, tee
 
+import webencodings
+
 from mqd import text
 from mqd.mail.layout import SAMPLE, Layout, find_layout
 from mqd.model.errors import Invalid, Refusal, TooLarge, Unreadable
@@ -156,29 +158,35 @@ def _is_well_quoted(layout: Layout, lines: list[str]) -> bool:
 
 
 def _blocks(source: RecipientFile, field: str) -> Iterator[Iterator[str]]:
+    """Decode the file a block at a time, and give the whole lines of each block."""
     source.file.seek(0)
-    start = source.file.read(4)
-    if start.startswith(_WORKBOOKS):
+    data = source.file.read(_BLOCK)
+    if data.startswith(_WORKBOOKS):
         raise Unreadable(f"the {field} file is a workbook or an archive; save it as CSV in UTF-8", field)
-    source.file.seek(0)
     try:
-        decoded = io.TextIOWrapper(source.file, text.encoding_of(start, source.charset), newline="")
-    except (LookupError, ValueError):
+        decoder = webencodings.IncrementalDecoder(text.encoding_named(source.charset), "strict")
+    except LookupError:
         raise Unreadable(f"the {field} file has an unknown charset, {source.charset!r}", field) from None
+    unfinished = ""
     try:
-        while block := decoded.read(_BLOCK):
-            rest = decoded.readline(_LONGEST_LINE)
-            block += rest
-            if len(rest) == _LONGEST_LINE:
+        while data:
+            block = unfinished + decoder.decode(data)
+            # A CR at the very end may be the first half of a CRLF, so it waits for the next block.
+            end = max(block.rfind("\n"), block.rfind("\r", 0, -1)) + 1
+            unfinished = block[end:]
+            if len(unfinished) > _LONGEST_LINE:
                 raise TooLarge(f"the {field} file has a line of over {_LONGEST_LINE:,} characters", field)
-            if not unicodedata.is_normalized("NFC", block):
-                block = _DECOMPOSED.sub(lambda found: unicodedata.normalize("NFC", found[0]), block)
-            yield io.StringIO(block, newline="")
+            yield _lines_of(block[:end])
+            data = source.file.read(_BLOCK)
+        yield _lines_of(unfinished + decoder.decode(b"", final=True))
     except UnicodeError as error:
         raise _undecodable(source, field, error) from None
-    finally:
-        if not source.file.closed:
-            decoded.detach()
+
+
+def _lines_of(block: str) -> Iterator[str]:
+    if not unicodedata.is_normalized("NFC", block):
+        block = _DECOMPOSED.sub(lambda found: unicodedata.normalize("NFC", found[0]), block)
+    return io.StringIO(block, newline="")
 
 
 def _undecodable(source: RecipientFile, field: str, error: UnicodeError) -> Refusal:

@@ -89,6 +89,10 @@ def _usual_file() -> str | None:
 
 
 def _read_text(path: str) -> str:
+    """Decode by the BOM, else as UTF-8.
+
+    This command runs without site-packages, so it cannot use `mqd.text`.
+    """
     with open(path, "rb") as file:
         data = file.read()
     return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

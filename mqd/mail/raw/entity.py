@@ -103,20 +103,19 @@ class Entity:
         return binascii.a2b_qp(data) if encoding == b"quoted-printable" else data
 
     def as_text(self, data: bytes) -> str:
-        """By the declared charset. What cannot be read is marked, as this is for people to look at."""
-        try:
-            charset = text.encoding_of(b"", self._charset.decode() or None)
-            return data.decode("utf-8" if charset == "ascii" else charset, "replace")
-        except (LookupError, ValueError):
-            return data.decode(errors="replace")
+        """Decode bytes by this part's charset, for people to look at. This never fails."""
+        return text.decode_for_display(data, self._charset.decode(errors="replace"))
 
     def header_text(self, value: bytes) -> str:
+        """Decode a header's bytes, for which a mail cannot declare a charset.
+
+        This is the one place where mqd guesses. As mail readers do, it tries UTF-8, then the body's charset,
+        and then windows-1252.
+        """
         try:
             return value.decode()
         except UnicodeDecodeError:
-            return (
-                self.as_text(value) if self._charset else value.decode("cp1252", "replace")
-            )  # as readers do
+            return self.as_text(value) if self._charset else value.decode("cp1252", "replace")
 
     def leaves(self, depth: int = 0) -> Iterator["Entity"]:
         sections = self.sections() if depth < MOST_NESTED else None

@@ -10,6 +10,7 @@ from mqd.mail import address, headers, transfer
 from mqd.mail.headers import LONGEST_LINE
 from mqd.mail.raw.entity import MOST_NESTED, Entity, mailboxes, value_of, words
 from mqd.model.records import Mailbox
+from mqd.text import is_utf8
 
 _ADDRESS_FIELDS = re.compile(rb"(resent-)?(from|to|cc|sender)|reply-to|disposition-notification-to")
 _BREAK = re.compile(rb"[^\r]{1,900}(?=[ \t][^ \t\r])|[^\r]{1,900}(?:,|>(?=<))|[^\r]{1,900}")
@@ -95,9 +96,7 @@ def _encode(part: Entity) -> None:
         part.set(b"Content-Type", b"text/plain")
     content, is_text = part.decoded(), part.content_type.startswith(b"text/")
     if is_text and not part.parameter(b"charset") and not content.isascii():
-        charset = (
-            b"utf-8" if content.decode(errors="ignore").encode() == content else b"unknown-8bit"
-        )  # RFC 1428
+        charset = b"utf-8" if is_utf8(content) else b"unknown-8bit"  # RFC 1428
         part.set(
             b"Content-Type",
             (part.get(b"content-type").rstrip(b"; ") or b"text/plain") + b"; charset=" + charset,

@@ -80,10 +80,7 @@ def header(entity: Entity, name: bytes) -> str:
 
 
 def _text_of(part: Entity) -> str:
-    data = part.decoded()
-    # Japanese servers often leave their charset undeclared.
-    text = data.decode("iso2022_jp_ext", "replace") if b"\x1b$B" in data else part.as_text(data)
-    return text.encode(errors="replace").decode().replace("\r\n", "\n")  # UTF-7 can give lone surrogates
+    return part.as_text(part.decoded()).replace("\r\n", "\n")
 
 
 def _without_markup(text: str) -> str:
