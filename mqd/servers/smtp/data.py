@@ -20,11 +20,11 @@ async def read(
     holder: object,
     on_progress: Callable[[], None],
 ) -> bytes:
-    """Reads to the end even of a mail that it refuses. The caller releases what `holder` then holds.
+    """Read one mail, and remove the dots that SMTP doubled. The caller releases what `holder` then holds.
 
-    Only CRLF.CRLF ends it (RFC 5321 section 4.1.1.4).
+    The reader must be at the CRLF that ended the DATA command, so that the first line is like any other. Only
+    CRLF.CRLF ends the mail (RFC 5321 section 4.1.1.4). A mail that is refused is still read to its end.
     """
-    reader._buffer[:0] = b"\r\n"  # type: ignore[attr-defined]  # so that the first line is like any other
     pieces, size, ended = [], 0, False
     refusal: Refusal | None = None
     while not ended:
@@ -51,7 +51,7 @@ async def read(
 
 
 def _unstuffed(data: bytes) -> bytes:
-    """A dot that is alone on its line was never doubled, so it stays."""
+    """Remove the leading dot of each line. A dot that is alone on its line was never doubled, so it stays."""
     plain, count = _STUFFED.subn(b"\n", data, _FEW_DOTS)
     if count < _FEW_DOTS:
         return plain

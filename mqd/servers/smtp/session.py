@@ -1,6 +1,17 @@
-"""One client's connection. aiosmtpd runs the dialogue, STARTTLS and AUTH.
+"""One SMTP client's connection. aiosmtpd runs the dialogue, STARTTLS and AUTH.
 
-Its own MAIL, RCPT and DATA are slow, and refuse long lines and bare LFs, which real clients send.
+mqd replaces aiosmtpd's MAIL, RCPT and DATA, because they refuse the long lines and bare LFs that real clients
+send. A mail gets its 250 only after it has been committed.
+
+This is the only module that uses private members of aiosmtpd, and tests/test_libraries.py checks each:
+
+- `__dir__` spares aiosmtpd a search of every attribute for each connection. Without it, a client that
+  reconnects for each mail costs 13% more CPU time. It also hides VRFY and EXPN.
+- `_reset_timeout`, `_timeout_cb`, `_timeout_handle` and `_timeout_duration` are the idle timer. aiosmtpd has
+  no public way to report activity, to allow more time after a login, or to say 421 before it closes.
+- `_set_rset_state` is the one place that RSET, HELO and STARTTLS all pass, and each must forget the envelope.
+- `_auth_require_tls` is set for each connection, because a client on this machine may log in without TLS.
+- `_reader`, `_writer` and `_original_transport` are the streams, which DATA and hanging up need.
 """
 
 import asyncio
@@ -28,7 +39,7 @@ log = logging.getLogger(__name__)
 logging.getLogger("mail.log").setLevel(logging.CRITICAL)  # it quotes clients, a line for each command
 
 _IDLE_TIMEOUT = 300  # RFC 5321 section 4.5.3.2.7
-_LINGER = 30
+_LINGER = 30  # seconds for an idle client to read its 421, before the connection is aborted
 _MOST_LOGINS = 3
 _HOSTNAME = socket.gethostname()
 
@@ -57,8 +68,6 @@ class Session(SMTP):
         )
         self._accepting = False
         self._last_reply: str | None = None
-        self._held_replies: list[bytes] = []
-        self._active_at = 0.0
         self._backend = backend
         self._sessions = sessions
         self._keyless = keyless
@@ -73,7 +82,7 @@ class Session(SMTP):
         return _HOOKS
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        """Called again after STARTTLS."""
+        """Work out who the client is. aiosmtpd calls this again after STARTTLS."""
         self._sessions.add(self)
         peer = ipaddress.ip_address(
             (transport.get_extra_info("peername") or ["0.0.0.0"])[0].partition("%")[0]
@@ -83,7 +92,7 @@ class Session(SMTP):
         envelope.secret = None
         envelope.secure = transport.get_extra_info("ssl_object") is not None
         envelope.trusted = self._keyless or bool(
-            settings and any(peer in each.addresses for each in settings.trusted)
+            settings and any(peer in network.addresses for network in settings.trusted)
         )
         self._auth_require_tls = envelope.login_needs_tls = not (envelope.secure or peer.is_loopback)
         super().connection_made(transport)
@@ -103,8 +112,10 @@ class Session(SMTP):
             self._hang_up_for_memory(error)
 
     def eof_received(self) -> bool | None:
-        """A client that has only stopped writing must hear that its mail was queued, or it will send it
-        again."""
+        """Still answer a client that has only stopped writing.
+
+        Otherwise it would send its queued mail again.
+        """
         if self._accepting and not self._envelope.secure:
             self.hang_up("221 2.0.0 Bye")
             return True
@@ -112,7 +123,7 @@ class Session(SMTP):
         return False  # aiosmtpd leaves closing to the session's task, which may not have started yet
 
     def hang_up(self, reply: str) -> None:
-        """At once, or if a mail is being stored, after its answer."""
+        """Send a last reply and close. If a mail is being stored, that mail is answered first."""
         if self._accepting:
             self._last_reply = reply
         elif self._original_transport and not self._envelope.secure and self.transport:
@@ -120,7 +131,7 @@ class Session(SMTP):
             cast("asyncio.Transport", self._original_transport).abort()
             self.connection_lost(None)
         elif self.transport and not self.transport.is_closing():
-            self._writer.write(b"".join([*self._held_replies, f"{reply}\r\n".encode()]))
+            self._writer.write(f"{reply}\r\n".encode())
             self.transport.close()
 
     @property
@@ -128,24 +139,11 @@ class Session(SMTP):
         return self._accepting
 
     async def push(self, status: str | bytes) -> None:
-        """The replies to a pipelined envelope go out together (RFC 2920 section 3.2)."""
         if self._writer.transport.is_closing():
             raise asyncio.CancelledError  # or each command that is still buffered would be run and logged
         if isinstance(status, str) and status.startswith("500"):
             status = readable(status)[:500]  # aiosmtpd quotes an unknown command, whatever it holds
-        self._held_replies.append((status if isinstance(status, bytes) else status.encode()) + b"\r\n")
-        ahead = self._reader._buffer  # type: ignore[attr-defined]
-        if (
-            self._envelope.mail
-            and ahead[:4].upper() in (b"RCPT", b"DATA")
-            and b"\n" in ahead
-            and len(self._held_replies) < 100
-        ):
-            return
-        self._writer.write(b"".join(self._held_replies))
-        self._held_replies.clear()
-        if self._writer.transport.get_write_buffer_size():
-            await self._writer.drain()
+        await super().push(status if isinstance(status, bytes) else status.encode())
 
     async def handle_exception(self, error: Exception) -> str:
         if is_shortage(error):
@@ -176,7 +174,7 @@ class Session(SMTP):
         greeted = self.session and self.session.host_name
         reply = self._envelope.begin(arg or "") if greeted else "503 5.5.1 Say EHLO first"
         if self._envelope.has_had_key:
-            self._timeout_duration = _IDLE_TIMEOUT
+            self._allow_long_idling()
         await self.push(reply)
 
     async def smtp_RCPT(self, arg: str | None) -> None:
@@ -212,6 +210,8 @@ class Session(SMTP):
     async def _read_data(self) -> bytes:
         limit, uploads = self._backend.config.limits.message_size, self._backend.uploads
         try:
+            # Put back the CRLF that ended the DATA command, which may be the start of CRLF.CRLF.
+            self._reader._buffer[:0] = b"\r\n"  # type: ignore[attr-defined]
             return await data.read(self._reader, limit, uploads, self, self._reset_timeout)
         except MemoryError as error:
             self._hang_up_for_memory(error)
@@ -237,20 +237,21 @@ class Session(SMTP):
 
     smtp_GET = smtp_PUT = smtp_OPTIONS = smtp_POST
 
+    def _allow_long_idling(self) -> None:
+        """Give a client that has shown a key the time that the RFC asks for, and not `client_timeout`."""
+        if self._timeout_duration != _IDLE_TIMEOUT:
+            self._timeout_duration = _IDLE_TIMEOUT
+            self._reset_timeout()
+
     def _reset_timeout(self, duration: float | None = None) -> None:
-        # One timer serves many commands: setting one for each would cost more than the command.
-        self._active_at = self.loop.time()
+        """aiosmtpd calls this before each command that it knows."""
         self._slot.touch()
-        if self._timeout_handle is None:
-            self._timeout_handle = self.loop.call_later(self._timeout_duration, self._timeout_cb)
+        super()._reset_timeout(duration)
 
     def _timeout_cb(self) -> None:
-        left = self._active_at + self._timeout_duration - self.loop.time()
-        self._timeout_handle = self.loop.call_later(max(left, 1), self._timeout_cb)
-        if left < -_LINGER and self.transport:
-            self._writer.transport.abort()  # it does not even read the goodbye
-        elif left <= 0:
-            self.hang_up("421 4.4.2 Idle for too long")
+        # aiosmtpd cancels this handle when the connection is lost.
+        self._timeout_handle = self.loop.call_later(_LINGER, self._writer.transport.abort)
+        self.hang_up("421 4.4.2 Idle for too long")
 
     def _set_rset_state(self) -> None:
         super()._set_rset_state()  # type: ignore[no-untyped-call]
@@ -261,8 +262,7 @@ class Session(SMTP):
     ) -> AuthResult:
         self._envelope.secret = login.password.decode(errors="replace").strip()
         if self._keyless or self._envelope.key():
-            self._timeout_duration = _IDLE_TIMEOUT
-            self._reset_timeout()
+            self._allow_long_idling()
             return AuthResult(success=True)
         self._envelope.secret, self._failed_logins = None, self._failed_logins + 1
         refusal = "535 5.7.8 The password must be an mqd API key that may send"
