@@ -1,11 +1,11 @@
-"""Mail of 200 bytes to 10 MB through each door, accepted and relayed, beside Postfix and the bare disk."""
+"""Mail of 200 bytes to 10 MB by each interface, accepted and relayed, beside Postfix and the bare disk."""
 
 import os
 import time
 
 from bench import rig
-from bench.doors import as_resend, submitted
 from bench.report import Figures
+from bench.servers import as_resend, submitted
 from bench.shapes import CHINESE
 from bench.throughput import mqd_singles, postfix_singles
 
@@ -17,7 +17,7 @@ _SIZES = {
     "10 MB": (10 << 20, 16, 2),
 }
 
-_DOORS = {
+_INTERFACES = {
     "JSON": {},
     "a form": {"encode": rig.as_form},
     "multipart": {"encode": rig.as_multipart},
@@ -36,11 +36,14 @@ def _synced_writes(size, count):
 
 
 async def _rates(size, count, clients):
-    """By door. The Chinese text has the same size in UTF-8."""
+    """By interface. The Chinese text has the same size in UTF-8."""
     mail, load = rig.MAIL | {"body": rig.text(size)}, {"by_block": True, "clients": clients}
     line = CHINESE["body"][:22] + "\n"
     chinese = CHINESE | {"body": line * round(size / len(line.encode()))}
-    rates = {name: await mqd_singles(count, 20, mail=mail, **load, **door) for name, door in _DOORS.items()}
+    rates = {
+        name: await mqd_singles(count, 20, mail=mail, **load, **options)
+        for name, options in _INTERFACES.items()
+    }
     rates["JSON in Chinese"] = await mqd_singles(count, 20, mail=chinese, encode=rig.as_utf8_json, **load)
     return rates | {"SMTP": await submitted(count, size, **load)}
 
@@ -49,8 +52,8 @@ async def sizes(figures: Figures):
     for name, (size, count, clients) in _SIZES.items():
         postfix = await postfix_singles(min(count, 2000), 20, by_block=True, size=size, clients=clients)
         rates = await _rates(size, count, clients)
-        for door, rate in rates.items():
-            figures.ratio(f"{name} by {door}", rate, postfix, "Postfix")
+        for interface, rate in rates.items():
+            figures.ratio(f"{name} by {interface}", rate, postfix, "Postfix")
         ours, disk = (
             rate * size / (1 << 20) for rate in (rates["JSON"], _synced_writes(size, min(count, 2000)))
         )

@@ -1,4 +1,4 @@
-"""What TLS costs at each door and towards the relay. The other end's share falls on the same cores."""
+"""What TLS costs at each server and towards the relay. The other end's share falls on the same cores."""
 
 import time
 
@@ -29,9 +29,11 @@ async def _http_door(certificate, size, count):
 
 async def _smtp_door(certificate, size, count, per_session=None):
     port = free_port()
-    door = {"listen": f"127.0.0.1:{port}", "trusted": ["127.0.0.1"]}
-    door, trust = (door | certificate.settings, [certificate.ca_file]) if certificate else (door, [])
-    async with rig.sink(count, by_block=True) as sink, rig.mqd(sink.port, 20, smtp=door):
+    smtp_settings = {"listen": f"127.0.0.1:{port}", "trusted": ["127.0.0.1"]}
+    smtp_settings, trust = (
+        (smtp_settings | certificate.settings, [certificate.ca_file]) if certificate else (smtp_settings, [])
+    )
+    async with rig.sink(count, by_block=True) as sink, rig.mqd(sink.port, 20, smtp=smtp_settings):
         return await sink.rate(
             await rig.output_of("smtp_load", port, count, size, per_session or count, *trust)
         )

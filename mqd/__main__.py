@@ -1,4 +1,8 @@
-"""The `mqd` command. Each subcommand imports what it needs, so that `mqd ctl` starts fast."""
+"""Defines the `mqd` command and its subcommands.
+
+Each subcommand imports what it needs only when it runs, so that `mqd ctl` starts fast. A `Fault` ends any of
+them with one line on standard error.
+"""
 
 import sqlite3
 import sys

@@ -1,4 +1,7 @@
-"""Time, as an object that is passed in."""
+"""Provides the time and timers, as an object that is passed in, so that tests can replace it.
+
+All moments are whole milliseconds since 1970, and all durations are whole milliseconds.
+"""
 
 import asyncio
 import time
@@ -11,7 +14,10 @@ class Timer(Protocol):
 
 
 class Clock:
-    """`now` is steady and drives all scheduling; `wall` is for the record and for deadlines."""
+    """`now` never jumps, and drives all scheduling.
+
+    `wall` is the system's time, for records and deadlines.
+    """
 
     def __init__(self) -> None:
         self._offset = (time.time_ns() - time.monotonic_ns()) // 1_000_000
@@ -23,7 +29,10 @@ class Clock:
         return time.time_ns() // 1_000_000
 
     def resume_from(self, moment: int) -> None:
-        """Never run behind `moment`, or a clock set back between runs would strand ready mail."""
+        """Make `now` at least `moment`.
+
+        If the system clock was set back between two runs, mail that was ready would otherwise have to wait.
+        """
         self._offset += max(0, moment - self.now())
 
     def call_at(self, moment: int, callback: Callable[[], object]) -> Timer:
@@ -39,7 +48,7 @@ class Clock:
 
 
 class Alarm:
-    """Calls back at the earliest moment asked for. Asking again for a later one costs nothing."""
+    """A timer that calls back once, at the earliest moment asked for. Asking for a later one does nothing."""
 
     def __init__(self, clock: Clock, callback: Callable[[], None]) -> None:
         self._clock = clock

@@ -1,4 +1,4 @@
-"""Replacing a file so that a crash leaves the old one or the new."""
+"""Replaces files atomically, so that a crash leaves either the old file or the whole new one."""
 
 import os
 from pathlib import Path
@@ -16,6 +16,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def put_in_place(partial: Path, path: Path) -> None:
+    """Rename a finished file to `path`. Both its content and its new name are synced to disk."""
     _sync(partial)
     partial.replace(path)
     _sync(path.parent)

@@ -17,10 +17,10 @@ _report: Callable[[str], object] = _unreported.append
 
 def catch_user_signals() -> None:
     """A handler is better than ignoring them, because a command that mqd runs would inherit the ignoring."""
-    for each in _SIGNALS:
-        signal.signal(each, _handle)
-        signal.siginterrupt(each, False)
-        atexit.register(signal.signal, each, signal.SIG_IGN)  # Python removes handlers before it exits
+    for number in _SIGNALS:
+        signal.signal(number, _handle)
+        signal.siginterrupt(number, False)
+        atexit.register(signal.signal, number, signal.SIG_IGN)  # Python removes handlers before it exits
 
 
 def report_to(report: Callable[[str], object] | None) -> None:

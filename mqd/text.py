@@ -1,4 +1,9 @@
-"""Bytes into text, the same way everywhere."""
+"""Turns bytes into text, and makes text safe to show.
+
+There is one rule for decoding, and `webencodings` applies it: the BOM decides, else the declared charset,
+else UTF-8. Nothing here guesses. The other functions make a stranger's text safe for a terminal, a log or a
+spreadsheet.
+"""
 
 import codecs
 import re
@@ -11,8 +16,8 @@ MAX_REPLY = 1000
 # These Python codecs are not character sets. Some take quadratic time, or yield what is not text.
 _NOT_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape", "utf-7"}
 
-# A spreadsheet runs a cell that begins like a formula. Where ; is its separator, a cell can begin after one.
-# One that only looks guarded is guarded too, so that reading it back is exact.
+# A spreadsheet runs a cell that begins like a formula. Where ; is the separator, a cell can begin after one.
+# A formula that already has an apostrophe gets another, so that `from_spreadsheet` restores it exactly.
 _CELL_START, _FORMULA = r'((?:^|;)[\s"]*)', r"(?='*[=+@\uff1d\uff0b\uff0d\uff20-])"
 _BEFORE_A_FORMULA = re.compile(_CELL_START + _FORMULA)
 _GUARDED = re.compile(f"{_CELL_START}'{_FORMULA}")
@@ -72,12 +77,12 @@ def is_utf8(data: bytes) -> bool:
 
 
 def for_terminal(text: str) -> str:
-    """Escape sequences in a mail must not drive the terminal."""
+    """Replace control characters, so that escape sequences in a mail cannot drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text.replace("\r\n", "\n"))
 
 
 def read_file(path: Path) -> str:
-    """Raises ValueError with a line that names the file."""
+    """Read a text file. Raises ValueError with one line that names the file."""
     try:
         return decode(path.read_bytes())
     except OSError as error:
@@ -87,7 +92,7 @@ def read_file(path: Path) -> str:
 
 
 def readable(text: str) -> str:
-    """One bounded line that is safe to store, log and print."""
+    """Give the text as one line of bounded length that is safe to store, log and print."""
     text = text[:MAX_REPLY]
     if text.isprintable():
         return text
@@ -95,6 +100,7 @@ def readable(text: str) -> str:
 
 
 def for_spreadsheet(cell: str) -> str:
+    """Put an apostrophe before anything that a spreadsheet would run as a formula."""
     return _BEFORE_A_FORMULA.sub(r"\1'", cell)
 
 

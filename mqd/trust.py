@@ -1,4 +1,7 @@
-"""TLS: whom mqd trusts when it connects out, and its own certificates."""
+"""Builds every TLS context: those that verify the servers that mqd connects to, and those of its own servers.
+
+A client context always verifies the certificate, also in the single binary on a machine with no CA roots.
+"""
 
 import os
 import ssl
@@ -26,7 +29,10 @@ def client_context(ca_file: Path | None = None) -> ssl.SSLContext:
 
 
 def exactly(certificate: str | Path) -> ssl.SSLContext:
-    """For the daemon on this machine, whose certificate names a public host and not this address."""
+    """Trust only this certificate, whatever host it names.
+
+    This is for reaching the daemon on this machine, whose certificate names a public host and not 127.0.0.1.
+    """
     context = ssl.create_default_context(cafile=certificate)
     context.check_hostname = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -36,8 +42,12 @@ def exactly(certificate: str | Path) -> ssl.SSLContext:
 def server_context(
     certificate: Path, key: Path | None, in_use: ssl.SSLContext | None = None
 ) -> ssl.SSLContext:
-    """With `in_use`, a certificate that proves good replaces the one being served. Raises OSError."""
+    """Load a certificate, or raise OSError.
+
+    On a reload, pass the context that is `in_use`. It gets the new certificate only after that has loaded
+    well.
+    """
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    for each in filter(None, (context, in_use)):
-        each.load_cert_chain(certificate, key, password="")
+    for target in filter(None, (context, in_use)):
+        target.load_cert_chain(certificate, key, password="")
     return context

@@ -1,1 +1,1 @@
-"""Settings: their types, their defaults, and reading them from the config file."""
+"""This package defines the settings and their defaults, and reads them from the config file."""

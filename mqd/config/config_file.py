@@ -1,4 +1,8 @@
-"""Finds and reads mqd.toml, and explains what is wrong in it."""
+"""Finds and reads mqd.toml.
+
+Callers get either a checked `Config` whose paths are absolute, or a `Fault` that names the file and the
+setting at fault. A relative path in the file is relative to the file's folder.
+"""
 
 import difflib
 import os
@@ -43,7 +47,10 @@ def require(explicit: Path | None) -> Path:
 
 
 def load(path: Path, *, only: tuple[str, ...] | None = None) -> Config:
-    """`only` names the top-level settings to read, for a client that has no use for secrets."""
+    """Read the config.
+
+    A client that must not read secrets names the top-level settings that it needs in `only`.
+    """
     try:
         return parse(read_file(path), path, only)
     except ValueError as error:
@@ -95,7 +102,7 @@ def _explain(error: str) -> str:
 
 
 def _settings(section: type[Section], prefix: str = "") -> list[str]:
-    """Every setting's dotted name."""
+    """List the dotted name of every setting."""
     found = []
     for setting in msgspec.structs.fields(section):
         found.append(name := prefix + setting.encode_name)

@@ -1,4 +1,8 @@
-"""Typed settings, and the rules that each must meet."""
+"""Defines every setting, with its type, its default and its rules. docs/config.md describes them for users.
+
+Each class is one section of the config file. A section checks itself when it is built, and reads the secrets
+that it names by file, so code that is given a `Config` need not check it again.
+"""
 
 import base64
 import ipaddress
@@ -17,8 +21,8 @@ from mqd.sendmail.settings import default_drop_dir
 from mqd.text import read_file
 
 EVENTS = (
-    *(f"mail.{each}" for each in ("sent", "deferred", "failed", "expired", "suppressed")),
-    *(f"mail.{each}" for each in ("delivered", "bounced", "complained", "unsubscribed")),
+    *(f"mail.{state}" for state in ("sent", "deferred", "failed", "expired", "suppressed")),
+    *(f"mail.{state}" for state in ("delivered", "bounced", "complained", "unsubscribed")),
     "list.paused",
     *(f"{part}.{news}" for part in ("relay", "queue", "jobs", "disk") for news in ("failing", "recovered")),
 )
@@ -67,7 +71,7 @@ class Http(Section):
 
     @property
     def local_url(self) -> str:
-        """For a client on this machine."""
+        """The URL at which a client on this machine reaches the API."""
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.listen.host, self.listen.host)
         return f"{'https' if self.tls_cert else 'http'}://{Listen(host, self.listen.port)}"
 
@@ -113,7 +117,10 @@ class Jobs(Section):
 
 
 class Sendmail(Section):
-    """Read by mqd/sendmail/settings.py. The daemon needs only the drop folder."""
+    """The sendmail command reads this section in mqd/sendmail/settings.py.
+
+    The daemon uses only `drop_dir`.
+    """
 
     drop_dir: Path | None = None
     url: str | None = None
@@ -278,7 +285,7 @@ class Webhook(Section):
 
     @property
     def host(self) -> str:
-        """What may be shown of the URL."""
+        """The part of the URL that may be shown. Its path may hold a secret."""
         return urlsplit(self.url).netloc
 
 
@@ -369,7 +376,7 @@ class Config(Section):
     def __post_init__(self) -> None:
         if len({relay.name for relay in self.relays}) < len(self.relays):
             raise ValueError("each [[relay]] needs a name of its own")
-        if len({each.url for each in self.webhooks}) < len(self.webhooks):
+        if len({webhook.url for webhook in self.webhooks}) < len(self.webhooks):
             raise ValueError("each [[webhook]] needs a url of its own")
 
     @property
@@ -393,7 +400,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_exposed(url: str, setting: str) -> bool:
-    """Whether what is sent there crosses a network in the clear."""
+    """Say whether data sent to the URL would cross a network unencrypted. Raises ValueError for a bad URL."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:

@@ -1,4 +1,8 @@
-"""Values that the config writes as text with a unit."""
+"""Parses the values that the config writes as text: durations, sizes, addresses, rates and networks.
+
+Each type has a `parse` method, which raises ValueError with a message that shows the right form. A `Duration`
+is an int of milliseconds, and a `Size` is an int of bytes.
+"""
 
 import ipaddress
 import os
@@ -91,7 +95,7 @@ class Socket(Listen):
 
 
 class RateLimit:
-    """So many recipients in a rolling window, such as "14/s" or "50000/24h"."""
+    """A limit of `count` recipients in a rolling window of `span` milliseconds, such as "14/s"."""
 
     def __init__(self, count: int, span: int, text: str) -> None:
         self.count = count

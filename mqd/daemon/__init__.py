@@ -1,1 +1,1 @@
-"""Builds, reloads and stops the parts, and runs the work that no request asks for."""
+"""This package builds, reloads and stops the daemon's parts, and runs its periodic upkeep."""

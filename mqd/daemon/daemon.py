@@ -1,6 +1,8 @@
-"""Builds the parts, supervises their tasks, and stops them in order.
+"""Owns the life of the daemon: it opens the journal, starts the servers and pools, reloads, and stops.
 
-A background task that fails is started again. If the writer, a server or a pool dies, the daemon stops.
+A background task that fails is started again. If the writer, a server or a pool dies, the daemon stops. The
+writer stops last, so the outcome of mail that was on the wire is still recorded. A reload applies the whole
+new config or none of it.
 """
 
 import asyncio
@@ -149,10 +151,14 @@ class Daemon:
             await self._stop.wait()
 
     def _start_relays(self, parts: Parts, transports: dict[str, Transport]) -> None:
-        """Keep the relays that are unchanged and well. A paused one starts afresh, so it is tried at once."""
+        """Start a pool for each local relay, and wind down the pools that are no longer wanted.
+
+        A relay keeps its pool if its settings are unchanged and it is not paused. A paused relay gets a new
+        pool, so that it is tried again at once.
+        """
         previous, self._relays = self._relays, []
         for relay in (relay for relay in self._config.relays if relay.local):
-            running = next((each for each in previous if each.relay == relay), None)
+            running = next((old for old in previous if old.relay == relay), None)
             if running is None or running.source.health.pause:
                 source = parts.backend.relays.source(relay.name, relay.connections)
                 running = _Running(relay, source, Pool(source, transports[relay.name], self._clock))

@@ -1,4 +1,8 @@
-"""`mqd --dev`: a throwaway queue whose relay is an inbox in this process, which prints each mail."""
+"""Sets up `mqd --dev`, a throwaway queue for developers.
+
+Its only relay is an SMTP server in this process that prints each mail, so no mail leaves the machine. Its
+data folder is deleted at exit.
+"""
 
 import asyncio
 import email

@@ -1,4 +1,7 @@
-"""The log: lines of text or JSON on standard error, with repeats thinned out."""
+"""Configures the log, which is lines of text or JSON on standard error.
+
+Each logging call in the code may write ten lines a minute. Further lines are dropped and counted.
+"""
 
 import json
 import logging
@@ -26,8 +29,8 @@ class _Json(logging.Formatter):
         return json.dumps(line)
 
 
-class _Thinner(logging.Filter):
-    """One fault can recur for every mail, and would bury the line that explains it."""
+class _RepeatLimiter(logging.Filter):
+    """Drops repeated lines. One fault can recur for every mail, and would bury the line that explains it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,6 +56,6 @@ def configure(settings: Log) -> None:
     handler.setFormatter(
         _Json() if settings.format == "json" else logging.Formatter(f"{stamp}%(levelname)s %(message)s")
     )
-    handler.addFilter(_Thinner())
+    handler.addFilter(_RepeatLimiter())
     logging.basicConfig(level=settings.level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)

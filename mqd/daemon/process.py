@@ -1,4 +1,8 @@
-"""The daemon as a process: logging, signals, and what systemd needs to hear."""
+"""Runs the daemon or a worker as a Unix process.
+
+This module owns the event loop, the signal handlers and the messages to systemd. SIGTERM and SIGINT stop the
+service in order. SIGHUP reloads it, and a config with a mistake leaves the old settings in use.
+"""
 
 import asyncio
 import gc
@@ -118,7 +122,7 @@ async def _serve(daemon: _Service, announce: Callable[[str], None]) -> None:
 
 
 class _Systemd:
-    """The sd_notify(3) protocol. Outside systemd it does nothing."""
+    """Speaks the sd_notify(3) protocol. Outside systemd it does nothing."""
 
     def __init__(self) -> None:
         # Taken out, so that a sendmail command does not inherit them.

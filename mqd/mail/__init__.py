@@ -1,1 +1,4 @@
-"""Addresses and MIME. No network."""
+"""This package reads and writes addresses, MIME, templates, signatures and reports.
+
+It never uses the network.
+"""

@@ -1,4 +1,9 @@
-"""Checks an address and gives its canonical form: the local part as typed, the domain in lower-case ASCII."""
+"""Checks an email address, and gives its canonical form.
+
+In that form the local part is as it was typed, and the domain is lower-case ASCII. An address or a name that
+passes has no line break, so it is safe in a header and in an SMTP command. Anything else raises `BadAddress`,
+with a sentence for the user.
+"""
 
 import re
 from functools import lru_cache

@@ -1,4 +1,7 @@
-"""Checks an attachment, and writes it as a MIME part."""
+"""Checks an attachment when a mail is accepted, and writes it as a MIME part when the mail is composed.
+
+An attachment that has passed `checked` can always be written, and its name and type cannot add a header.
+"""
 
 import mimetypes
 import re
@@ -30,7 +33,10 @@ _TYPES = {
 
 
 def checked(attachment: Attachment, html: str | None, field: str) -> Attachment:
-    """With its type filled in. A file that the HTML names as `cid:FILENAME` gets that as its id."""
+    """Check an attachment, and give it with its content type filled in.
+
+    If the HTML refers to the file as `cid:FILENAME`, the file name becomes its content id.
+    """
     filename, content_type = attachment.filename, (attachment.content_type or _UNKNOWN).strip(" ;")
     if not filename.strip() or len(filename) > MAX_FILENAME:
         raise Invalid(f"{field}.filename must be 1 to {MAX_FILENAME} characters", f"{field}.filename")
@@ -56,13 +62,16 @@ def checked(attachment: Attachment, html: str | None, field: str) -> Attachment:
 
 
 def unmatched(html: str, given: list[Attachment]) -> list[str]:
-    """What the HTML names by `cid:` and no attachment is."""
+    """List the `cid:` references in the HTML that match no attachment."""
     ids = {attachment.content_id for attachment in given}
     return sorted({name for name in _REFERENCE.findall(html) if name not in ids and unquote(name) not in ids})
 
 
 def is_inline(attachment: Attachment, html: str | None) -> bool:
-    """One that the HTML does not show is an ordinary attachment, or no reader would offer it."""
+    """Say whether the HTML shows this file.
+
+    Any other must be an ordinary attachment, or readers would hide it.
+    """
     if not (html and attachment.content_id):
         return False
     names = (attachment.content_id, quote(attachment.content_id), "{")  # a template may choose among them

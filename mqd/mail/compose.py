@@ -1,6 +1,8 @@
-"""Builds a message once, as SMTP data, so that a copy needs only what differs.
+"""Builds a message once, as SMTP data, so that each recipient's copy needs only the work that differs.
 
-A copy is a list of pieces. The first has its own headers, and the second the common ones and the empty line.
+`compose` picks the class for a plain mail, a template or a raw mail. Its `copy` gives a list of pieces of
+bytes. Every piece is whole lines, with CRLF ends and leading dots doubled. The first piece has the copy's own
+headers. The second has the common headers and the empty line after them.
 """
 
 import re
@@ -97,7 +99,7 @@ class ComposedMail:
         )
 
     def is_slow_to_copy(self, delivery: Delivery, abilities: Abilities) -> bool:
-        """Then the first copy should be made in a thread."""
+        """Say whether this copy takes so long that it should be made in a thread."""
         return False
 
     def copy(self, delivery: Delivery, abilities: Abilities) -> list[bytes]:
@@ -105,7 +107,7 @@ class ComposedMail:
         return [self._head(delivery).encode(), *self._pieces]
 
     def texts(self, delivery: Delivery, content: Content) -> tuple[str, str, str | None]:
-        """The subject, body and HTML of a copy."""
+        """Give the subject, body and HTML of a copy."""
         return content.subject, content.body, content.html
 
     def _subject(self, content: Content) -> str:
@@ -183,7 +185,7 @@ class ComposedTemplate(ComposedMail):
         return rendered.subject, "".join(rendered.body), (rendered.html and "".join(rendered.html)) or None
 
     def _render(self, delivery: Delivery) -> tuple[Rendered, set[str]]:
-        """Also gives the segments that every copy may have."""
+        """Render one copy. Also give the template's fixed segments, whose encoding is worth keeping."""
         if isinstance(self._template, TemplateError):
             raise TemplateError(str(self._template))
         own = _decode_values(delivery.vars) if delivery.vars else {}
@@ -281,11 +283,12 @@ def compose(message: Message, content: Content, default_sender: Sender, tokens: 
 
 
 def as_received(pieces: list[bytes]) -> bytes:
-    """The mail as the relay has it."""
+    """Join a copy's pieces and undo the doubling of dots, which gives the mail as the relay stores it."""
     return b"".join(pieces).replace(b"\r\n..", b"\r\n.")
 
 
 def _shared(pieces: list[Any]) -> list[Any]:
+    """Join neighbouring fixed pieces, and mark them as common to all copies."""
     merged: list[Any] = [SharedPiece(pieces[0])]
     for fixed, group in groupby(pieces[1:], lambda piece: isinstance(piece, bytes)):
         run = list(group)
@@ -295,7 +298,9 @@ def _shared(pieces: list[Any]) -> list[Any]:
 
 def _addressing(extras: Extras, utf8: bool) -> str:
     fields = (("To", extras.to), ("Cc", extras.cc), ("Reply-To", extras.reply_to))
-    lines = "".join(f"{name}: {headers.mailboxes(each, utf8)}\r\n" for name, each in fields if each)
+    lines = "".join(
+        f"{name}: {headers.mailboxes(mailboxes, utf8)}\r\n" for name, mailboxes in fields if mailboxes
+    )
     return f"To: undisclosed-recipients:;\r\n{lines}" if extras.together and not extras.to else lines
 
 

@@ -1,4 +1,8 @@
-"""DKIM signatures (RFC 6376 and RFC 8463), relaxed/relaxed. `cryptography` frees the GIL while it signs."""
+"""Loads DKIM keys and signs mail with them (RFC 6376 and RFC 8463), in the relaxed/relaxed form.
+
+A body that many copies share is hashed only once. `cryptography` releases the GIL while it signs, so callers
+can sign in threads.
+"""
 
 import base64
 import hashlib
@@ -19,7 +23,7 @@ from mqd.text import read_file
 PrivateKey = rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
 
 # Named once more than they occur, so that adding one breaks the signature (RFC 6376 section 5.4.2).
-_SEALED = (b"from", b"to", b"cc", b"reply-to", b"subject", b"content-type")
+_OVERSIGNED = (b"from", b"to", b"cc", b"reply-to", b"subject", b"content-type")
 # The bound on a name keeps the lines of `h=`, which have four names each, within the limit of RFC 5322.
 _SIGNED = re.compile(
     rb"from|to|cc|reply-to|subject|date|message-id|sender|in-reply-to|references|mime-version"
@@ -108,7 +112,7 @@ def sign(pieces: list[bytes], keys: list[Key], seconds: int) -> None:
 
 
 def _fields(block: bytes) -> list[tuple[bytes, bytes]]:
-    """The name and the canonical line of each field that is signed (RFC 6376 section 3.4.2)."""
+    """Give the name and the canonical line of each field that is signed (RFC 6376 section 3.4.2)."""
     fields = []
     for line in _single_spaced(_single_spaced(block).replace(b"\r\n ", b" ")).split(b"\r\n"):
         name, _, value = line.partition(b":")
@@ -119,12 +123,12 @@ def _fields(block: bytes) -> list[tuple[bytes, bytes]]:
 
 @lru_cache(maxsize=64)
 def _name_list(present: tuple[bytes, ...]) -> bytes:
-    names = [*present, *_SEALED]
+    names = [*present, *_OVERSIGNED]
     return b":\r\n ".join(b":".join(names[start : start + 4]) for start in range(0, len(names), 4))
 
 
 def _body_hash(pieces: list[bytes]) -> bytes:
-    """RFC 6376 section 3.4.4."""
+    """Hash the canonical body (RFC 6376 section 3.4.4). A shared piece remembers the result."""
     if len(pieces) == 1 and isinstance(whole := pieces[0], SharedPiece) and whole.body_hash:
         return whole.body_hash
     lines = list(map(_canonical, pieces))

@@ -1,6 +1,8 @@
-"""Users' text as header fields: 7-bit, in short lines, and never more than the one field.
+"""Writes users' text as header fields.
 
-`email.message.EmailMessage` is too slow for this and corrupts some ordinary headers.
+The result is 7-bit, is folded into short lines, and can never start another field. The one exception is an
+address that is not ASCII, which needs SMTPUTF8. `email.message.EmailMessage` is not used, because it is too
+slow and corrupts some ordinary headers.
 """
 
 import base64
@@ -43,13 +45,13 @@ def mailbox(address: str, name: str | None) -> str:
     return f"{_encoded_words(name)}\r\n <{address}>"
 
 
-def mailboxes(each: Iterable[Mailbox], utf8: bool) -> str:
+def mailboxes(entries: Iterable[Mailbox], utf8: bool) -> str:
     """Without `utf8`, an address that is not ASCII is shown as an empty group (RFC 6857 section 3.1.8)."""
     return ",\r\n ".join(
         mailbox(address, name)
         if utf8 or address.isascii()
         else f"{_encoded_words(f'{name} {address}' if name else address)} :;"
-        for address, name in ((address_of(one), name_of(one)) for one in each)
+        for address, name in ((address_of(one), name_of(one)) for one in entries)
     )
 
 
@@ -60,7 +62,7 @@ def unstructured(text: str) -> str:
 
 
 def parameter(name: str, value: str) -> str:
-    """A MIME parameter, with the semicolon before it (RFC 2231)."""
+    """Write a MIME parameter, with the semicolon before it (RFC 2231)."""
     if _needs_no_encoding(value) and '"' not in value and "\\" not in value:
         return f';\r\n {name}="{value}"'
     # Each section ends at a whole character, as some readers decode them one by one.
@@ -76,7 +78,7 @@ def parameter(name: str, value: str) -> str:
 
 
 def custom(name: str, value: str) -> str:
-    """A header that the request names, as it will follow the colon."""
+    """Check a header that a request sets, and give the text that follows its colon. Raises BadHeader."""
     kind = name.lower()
     if not _NAME.fullmatch(name):
         raise BadHeader("is no header name; a name is up to 76 ASCII characters, with no space or colon")

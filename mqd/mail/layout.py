@@ -1,4 +1,8 @@
-"""Works out from its first lines how a recipient file is laid out. Raises ValueError rather than guess."""
+"""Works out the layout of a recipient file from its first lines.
+
+The layout is the delimiter, the row of headings, and the columns of addresses and names. Where a file could
+be read in two ways, for example with two columns of addresses, this raises ValueError and does not guess.
+"""
 
 import csv
 import re
@@ -15,7 +19,8 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _ADDRESS = r'[^\s@<>,;|"]++@[^\s@<>,;|"]++'
 _is_address = re.compile(rf"\s*+(?:{_ADDRESS}|[^<>@;|\t]*+<{_ADDRESS}>)\s*+").fullmatch
 
-# By `column_key`. A plain one settles which column to mail; a likely one only marks the row of headings.
+# These match a `column_key`. A plain heading decides which column to mail. A likely one only shows that its
+# row is the row of headings.
 _is_plain_heading = re.compile(
     r"(primary)?e?mail1?(address(es)?|adresse|adres|s|value)?|adressee?mail|courriel|correo(electronico)?"
 ).fullmatch
@@ -54,16 +59,19 @@ class Layout:
 
 
 def column_key(name: str) -> str:
-    """`First Name`, `first_name` and `firstName` are one, and so are `Prénom` and `prenom`."""
+    """Normalise a heading.
+
+    `First Name`, `first_name` and `firstName` give one key, as do `Prénom` and `prenom`.
+    """
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFD", name[:200].casefold()))
 
 
 def find_layout(lines: list[str]) -> Layout:
     told = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
     start = 1 if told else 0
-    # The right delimiter sets the most addresses free. Of two that do, it is the one that makes more cells.
+    # The right delimiter leaves the most addresses alone in a cell. In a tie, it makes the most cells.
     delimiter, rows = max(
-        ((each, _rows(lines, start, each)) for each in (told[1] if told else _DELIMITERS)),
+        ((candidate, _rows(lines, start, candidate)) for candidate in (told[1] if told else _DELIMITERS)),
         key=lambda tried: (sum(map(_has_address, tried[1])), sum(len(cells) for _, cells in tried[1])),
     )
     first = next((number for number, row in enumerate(rows) if _has_address(row)), len(rows))
@@ -94,7 +102,7 @@ def find_layout(lines: list[str]) -> Layout:
 def _rows(lines: list[str], start: int, delimiter: str) -> list[Row]:
     rows = []
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    with suppress(csv.Error):  # reading the file proper says where
+    with suppress(csv.Error):  # table.py meets the same error later, and reports its line
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
                 rows.append((start + reader.line_num, cells))
@@ -106,14 +114,20 @@ def _has_address(row: Row) -> bool:
 
 
 def _is_one_a_line(lines: list[str]) -> bool:
-    """A name before an address may have commas that separate nothing. Quotes round a line are CSV's."""
+    """Say whether most lines are a single address, such as `Lee, Ann <ann@example.com>`.
+
+    The comma in such a line is not a delimiter. But a line that is quoted as a whole comes from a CSV file.
+    """
     written = [line.strip() for line in lines if "@" in line]
     whole = sum(_is_address(line.replace('"', "")) is not None for line in written)
     return 2 * whole >= len(written) and not any(line[0] == line[-1] == '"' for line in written)
 
 
 def _under_plain_heading(delimiter: str, rows: list[Row], first: int) -> Layout | None:
-    """Titles may stand above the headings, and so may notes that hold an address, such as the author's."""
+    """Find the layout from a heading such as `email`, if there is one.
+
+    Titles may stand above the headings. So may a note that holds an address, such as the author's.
+    """
     for number in (*reversed(range(first)), *range(first + 1, min(first + 10, len(rows)))):
         (line, headings), below = rows[number], rows[number + 1 :]
         columns = [

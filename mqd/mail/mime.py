@@ -1,4 +1,8 @@
-"""The MIME structure of a mail: mixed[alternative[text, related[html, images]], attachments]."""
+"""Arranges the parts of a mail in its MIME structure.
+
+The fullest structure is mixed[alternative[text, related[html, images]], attachments]. A level that would have
+only one part is left out.
+"""
 
 from typing import TypeVar
 
@@ -14,12 +18,16 @@ HTML = b"Content-Type: text/html; charset=utf-8\r\n"
 def arrange(
     extras: Extras, token: str, text: list[bytes | Slot], html: list[bytes | Slot] | None
 ) -> list[bytes | Slot]:
-    """A part, given or returned, is its headers with the empty line, and then the pieces of its content."""
+    """Give the whole mail as one part.
+
+    A part is a list. Its first item is its headers with the empty line, and the rest are the pieces of its
+    content. A `Slot` is a placeholder that the caller fills in for each copy.
+    """
 
     def multipart(kind: str, parts: list[list[bytes | Slot]], parameters: str = "") -> list[bytes | Slot]:
         if len(parts) == 1:
             return parts[0]
-        # No encoded text has "=_", and the token was drawn after the rest was written.
+        # No encoded text has "=_", and the random token was chosen after the content was submitted.
         boundary = f"=_{kind[0]}{token}"
         pieces: list[bytes | Slot] = [
             f'Content-Type: multipart/{kind};{parameters}\r\n boundary="{boundary}"\r\n\r\n'.encode()

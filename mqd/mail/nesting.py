@@ -23,7 +23,7 @@ def is_too_deep(objects: list[Any]) -> bool:
     for _ in range(MAX_NESTING + 1):
         if not (objects := gc.get_referents(*objects)):
             return False
-    return any(isinstance(each, list | dict) for each in objects)
+    return any(isinstance(value, list | dict) for value in objects)
 
 
 def too_deep(field: str) -> TooLarge:

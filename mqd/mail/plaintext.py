@@ -1,4 +1,9 @@
-"""The text alternative of an HTML mail. `html.parser` is slower, and quadratic on some broken pages."""
+"""Derives the plain-text alternative of an HTML mail.
+
+Paragraphs, lists and the addresses of links are kept, and hidden elements are left out. Any input is
+accepted, and takes linear time. `html.parser` is not used, because it is slower, and quadratic on some broken
+pages.
+"""
 
 import re
 from html import unescape
@@ -48,8 +53,8 @@ def from_html(html: str) -> str:
 class _Page:
     def __init__(self) -> None:
         self.written: list[str] = []
-        self._breaks = 0  # owed before the next word
-        self._lead = ""  # likewise: a space, or an item's mark
+        self._breaks = 0  # line breaks to write before the next word
+        self._lead = ""  # a space or a list item's mark to write before the next word
         self._preformatted = 0
         self._hidden: tuple[str, int] | None = None  # the element, and how deep in its kind
         self._numbers: list[int | None] = []  # of each open list's last item; None for bullets
@@ -148,7 +153,7 @@ def _attribute(attributes: str, wanted: str) -> str:
 
 
 def _decode(text: str) -> str:
-    """`unescape` alone would make a sign of the `&copy=1` in a link."""
+    """Decode HTML entities. `unescape` alone would turn the `&copy=1` of a link into a copyright sign."""
     return _ENTITY.sub(_decode_entity, text) if "&" in text else text
 
 

@@ -1,4 +1,9 @@
-"""Turns a request's recipients, a batch at a time, into checked ones without repeats."""
+"""Checks a request's recipients and removes duplicates, a batch at a time.
+
+`batches` reads them from text, lists and files. A `RecipientFilter` serves one request. It passes each valid
+address once, and counts the rest. A bad address rejects only that recipient, but an entry of the wrong shape
+refuses the whole request.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -64,13 +69,13 @@ class RecipientFilter:
             if rows is None:
                 self._check_nesting(entries, first)
             good = self._parse_each(entries, names, rows, first)
-            addresses = [each if isinstance(each, str) else each[0] for each in good]
+            addresses = [mailbox if isinstance(mailbox, str) else mailbox[0] for mailbox in good]
         if not (repeats := set(self.seen.add(addresses))):
             return good
         self.duplicates += len(repeats)
         offsets = [offset for offset in range(len(entries)) if offset not in dropped]
         dropped.update(offsets[number] for number in repeats)
-        return [each for number, each in enumerate(good) if number not in repeats]
+        return [mailbox for number, mailbox in enumerate(good) if number not in repeats]
 
     def _check_nesting(self, entries: list[Any], first: int) -> None:
         if not nesting.is_too_deep(entries):
@@ -106,7 +111,7 @@ class RecipientFilter:
 
 
 def batches(pieces: Iterable[Piece], field: str) -> Iterator[Batch]:
-    """An empty one is a chance to pause too."""
+    """Give the entries in batches. A batch may be empty, which still lets the caller yield to other work."""
     for piece in pieces:
         if isinstance(piece, RecipientFile):
             yield from table.read(piece, field)
@@ -120,7 +125,7 @@ def batches(pieces: Iterable[Piece], field: str) -> Iterator[Batch]:
 
 
 def _are_plain(entries: list[Any]) -> bool:
-    """A clean batch is checked without a Python step for each entry."""
+    """Say whether all entries are canonical addresses. This takes no Python step for each entry."""
     try:
         return len(entries) > 1 and address.all_plain(entries)
     except TypeError:
@@ -161,7 +166,7 @@ def _misshapen(entry: object, field: str) -> Invalid:
 
 
 def _split(text: str, field: str) -> Iterator[list[str]]:
-    """The entries of a comma-separated text, in batches."""
+    """Give the entries of a comma-separated text, in batches."""
     start = 0
     while start < len(text):
         end = start + _SLICE

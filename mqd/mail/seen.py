@@ -1,4 +1,4 @@
-"""The addresses that a request has had, to tell repeats by."""
+"""Remembers the addresses of one request, so that duplicates can be found without stalling the event loop."""
 
 from collections.abc import Iterator
 
@@ -7,19 +7,22 @@ _SHARDS = 256
 
 
 class Seen:
-    """One set of a million would stop the loop for 50 ms when it grows, and again when it is freed."""
+    """A set of addresses that splits itself into shards when it is large.
+
+    One set of a million would stop the event loop for 50 ms when it grows, and again when it is freed.
+    """
 
     def __init__(self) -> None:
         self.count = 0
         self._shards: list[set[str]] = [set()]
 
     def add(self, addresses: list[str]) -> list[int]:
-        """Gives the offsets of those that are not new."""
+        """Add the addresses, and give the offsets of those that had been seen before."""
         shards, mask = self._shards, len(self._shards) - 1
         repeats = [
             offset
-            for offset, each in enumerate(addresses)
-            if each in (shard := shards[hash(each) & mask]) or shard.add(each)  # type: ignore[func-returns-value]
+            for offset, address in enumerate(addresses)
+            if address in (shard := shards[hash(address) & mask]) or shard.add(address)  # type: ignore[func-returns-value]
         ]
         self.count += len(addresses) - len(repeats)
         if not mask and self.count > _SPLIT_ABOVE:
@@ -28,7 +31,7 @@ class Seen:
         return repeats
 
     def forget(self) -> Iterator[None]:
-        """Frees them a step at a time. The count stays."""
+        """Free the addresses, one shard for each step of the iterator. `count` keeps its value."""
         while len(self._shards) > 1:
             self._shards.pop()
             yield

@@ -1,4 +1,6 @@
-"""Who a mail is from when its request names nobody."""
+"""Works out the sender of a mail whose request names none, and checks the addresses under [mail] in the
+config.
+"""
 
 import re
 import socket

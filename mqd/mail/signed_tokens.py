@@ -1,6 +1,8 @@
-"""What mqd puts in a mail to know it again: Message-IDs, unsubscribe links and return paths.
+"""Makes and verifies the tokens by which mqd recognises its mail: Message-IDs, unsubscribe links and return
+paths.
 
-Each is made with the journal's secret, so the reader of one copy cannot work out those of another copy.
+Each is made with the journal's secret, so the reader of one copy cannot work out those of another copy. They
+live on in people's mailboxes, so every format that was ever released must stay readable.
 """
 
 import base64
@@ -30,7 +32,10 @@ class Subscription(NamedTuple):
 
 
 def delivery_named_by(message_id: str) -> int | None:
-    """Give the delivery that a Message-ID of mqd's form claims to be. `Seals.made` checks the claim."""
+    """Give the delivery that a Message-ID of mqd's form claims to be.
+
+    `SignedTokens.made` checks the claim.
+    """
     found = _MESSAGE_ID.match(message_id)
     return int(found[2], 16) if found else None
 
@@ -50,7 +55,7 @@ class SignedTokens:
         self._id_mac = hashlib.blake2b(key=hmac.digest(secret, b"message-id", "sha256"), digest_size=7)
 
     def for_previews(self) -> "SignedTokens":
-        """Give the seals for a copy that is shown to its sender, who must not get the recipient's link."""
+        """Give the tokens for a copy that is shown to its sender, who must not get the recipient's link."""
         return self if self._dev else _PreviewTokens(self._secret, self._last_unsigned_message)
 
     def signs_ids_of(self, message: int) -> bool:
@@ -83,9 +88,13 @@ class SignedTokens:
         return AESSIV(hmac.digest(self._secret, b"unsubscribe", "sha256"))
 
     def link(self, base: str, subscription: Subscription) -> str:
-        """It holds all that it needs, so it outlives the record. Encrypted, as URLs end up in logs."""
-        sealed = self._cipher.encrypt("\n".join(subscription).encode(), None)
-        return f"{base}{UNSUBSCRIBE_PATH}{base64.urlsafe_b64encode(sealed).decode().rstrip('=')}"
+        """Make an unsubscribe link.
+
+        The link holds the whole subscription, so it still works after the mail's record is removed. It is
+        encrypted, because URLs end up in logs.
+        """
+        encrypted = self._cipher.encrypt("\n".join(subscription).encode(), None)
+        return f"{base}{UNSUBSCRIBE_PATH}{base64.urlsafe_b64encode(encrypted).decode().rstrip('=')}"
 
     def open_link(self, token: str) -> Subscription | None:
         try:
@@ -107,7 +116,7 @@ class SignedTokens:
         return f"{name}+{named}-{self._proof(named)}@{domain}"
 
     def open_return_path(self, address: str) -> tuple[str, int] | None:
-        """The start of its message's token, and its delivery."""
+        """Verify a return path. Give the start of its message's token and its delivery id, or None."""
         found = _RETURN_PATH.search(address.lower())
         if found and hmac.compare_digest(found[3], self._proof(found[1] + found[2])):
             return found[1], int(found[2], 16)

@@ -1,4 +1,8 @@
-"""Reads a recipient file, a batch at a time: a table as a spreadsheet saves it, or one address a line."""
+"""Reads a recipient file, which is a table as a spreadsheet saves it, or one address on each line.
+
+The file is streamed in batches of rows, so memory does not grow with its size. Every row keeps its line
+number. A file that cannot be read safely is refused, with the cause and, where there is one, the line.
+"""
 
 import csv
 import io
@@ -27,7 +31,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class Rows:
-    """Some rows that are not empty, by column."""
+    """A batch of rows that are not empty, stored by column."""
 
     def __init__(self, layout: Layout, rows: list[list[str]], lines: Sequence[int]) -> None:
         self.lines = lines
@@ -61,13 +65,13 @@ class Rows:
     def describe_columns(self, missing: str) -> str:
         if not self._layout.has_header:
             return "The file has no row of headings, so its columns have no names"
-        names = {re.sub(r"\W+", "_", each.lower()).strip("_") for each in self._layout.headings}
+        names = {re.sub(r"\W+", "_", heading.lower()).strip("_") for heading in self._layout.headings}
         if not self._layout.columns_for([missing]) and (near := get_close_matches(missing, names, 1)):
             return f"Did you mean {near[0]}?"
         return f"The file's columns are {', '.join(filter(None, self._layout.headings[:30]))[:500]}"
 
     def values(self, wanted: Collection[str]) -> list[dict[str, str]]:
-        """Each row's cells that a template names. An empty cell is no value."""
+        """Give, for each row, the cells that a template names. An empty cell is left out."""
         found = self._layout.columns_for(wanted)
         if not found:
             return [{}] * len(self)
@@ -97,7 +101,7 @@ def read(source: RecipientFile, field: str) -> Iterator[Rows]:
         for rows, numbers in batches:
             if not all(map(str.strip, map("".join, rows))):
                 filled = [number for number, row in enumerate(rows) if "".join(row).strip()]
-                rows, numbers = [rows[each] for each in filled], [numbers[each] for each in filled]
+                rows, numbers = [rows[index] for index in filled], [numbers[index] for index in filled]
             yield Rows(layout, rows, numbers)
     except ValueError as error:
         raise Invalid(f"the {field} file: {error}", field) from None
@@ -136,12 +140,12 @@ def _records(layout: Layout, lines: Iterator[str]) -> Iterator[tuple[list[list[s
 
 
 def _numbers(layout: Layout, rows: list[list[str]], written: list[str], first: int) -> list[int]:
-    """The line on which each row begins, and then the next one's."""
+    """Give the line on which each row begins, followed by the line after the last row."""
     numbers = [first]
     for row in rows:
         continued = [line for cell in row for line in _LINE_BREAK.split(cell)[1:]]
         own = written[numbers[-1] - first :][: 1 + len(continued)] if continued else []
-        # A stray quote makes one cell of the rows after it, and nobody would miss them.
+        # A stray quote turns the following rows into one cell, which would silently drop those recipients.
         if own and (any(map(layout.looks_like_a_row, continued)) or not _is_well_quoted(layout, own)):
             raise ValueError(f"a quote on line {numbers[-1]} is not closed")
         numbers.append(numbers[-1] + 1 + len(continued))

@@ -1,4 +1,7 @@
-"""Content as 7-bit SMTP data: whole short lines, with CRLF ends and leading dots doubled."""
+"""Encodes content as 7-bit SMTP data, choosing between 7bit, quoted-printable and base64.
+
+SMTP data is whole short lines, with CRLF ends and leading dots doubled, so it can go to a relay unchanged.
+"""
 
 import binascii
 import io
@@ -18,7 +21,7 @@ _BASE64_SLICE = _BASE64_LINE // 4 * 3 * 4096
 
 
 def encode_text(text: str) -> tuple[bytes, bytes]:
-    """The header that names the best encoding, with the empty line after it, and the encoded text."""
+    """Give the header that names the best encoding, with the empty line after it, and the encoded text."""
     data = _with_newlines(text)
     if is_7bit(data):
         return SEVEN_BIT, as_smtp(data)
@@ -28,7 +31,7 @@ def encode_text(text: str) -> tuple[bytes, bytes]:
 
 
 def quoted(text: str) -> bytes:
-    """Quoted-printable pieces can be encoded apart, and read as one text when they follow each other."""
+    """Encode text as quoted-printable. Pieces that are encoded separately decode as one text when joined."""
     if len(text) < 25 and text.isalnum():  # as most template values are
         data = binascii.b2a_qp(text.encode())
         if len(data) < 70:
@@ -87,7 +90,7 @@ def _quoted(data: bytes) -> bytes:
 
 
 def quoted_lines(data: bytes) -> bytes:
-    """Takes and gives LF line ends."""
+    """Encode bytes as quoted-printable. Both the input and the result have LF line ends."""
     if not data or data.endswith(b"\n"):
         return binascii.b2a_qp(data)
     # A soft break ends the last line without adding one to the text. The x keeps its place.

@@ -1,4 +1,7 @@
-"""A relay's trouble in words, and what the operator can do about it."""
+"""Owns the words that describe a relay's trouble, and the advice that goes with them.
+
+Stats, the log and the command line all take their words from here, so they agree.
+"""
 
 import re
 
@@ -86,7 +89,7 @@ def advice_for(outcome: Outcome) -> str:
 
 
 def specific_advice(outcome: Outcome) -> str | None:
-    """Advice that is better than a guess from the step that failed, such as the login."""
+    """Give advice that follows from the reply itself, or None if there is only the general advice."""
     if outcome.blame is Blame.QUOTA:
         return _BY_BLAME[Blame.QUOTA][1]
     return next((advice for pattern, advice in _BY_WORDS if pattern.search(outcome.reply)), None)

@@ -1,4 +1,8 @@
-"""What a remote worker and the daemon say to each other. docs/workers.md describes it."""
+"""Defines the requests and replies between a remote worker and the daemon.
+
+Both sides use these structs, and decoding one checks its limits. Durations here are in seconds.
+docs/workers.md describes the protocol.
+"""
 
 from typing import Annotated
 

@@ -1,4 +1,8 @@
-"""The records that every layer shares. All times and durations are whole milliseconds."""
+"""Defines the records that every layer shares: a message, its content, a delivery and a lease.
+
+A message is what one request submits. A delivery is one recipient of a message. A lease is a delivery that is
+being sent. All times and durations are whole milliseconds.
+"""
 
 from collections.abc import Awaitable, Sequence
 from typing import IO, Any
@@ -131,9 +135,9 @@ class Delivery(HeapEntry):
     name: str | None = None
     vars: str | None = None  # its own template values, as JSON
     tries: int = 0  # attempts spent
-    waited: int = 0  # retry delays sat out: the age that `max_age` bounds
-    held_since: int | None = None  # first of the refusals in a row that spent no attempt
-    doubted_at: int | None = None  # the latest of them that may yet prove to be the mail's fault
+    waited: int = 0  # the sum of its retry delays so far, which `max_age` bounds
+    held_since: int | None = None  # when the current run of refusals that spent no attempt began
+    doubted_at: int | None = None  # when the last of those came that may be the mail's own fault
     lockstep: bool = False  # a connection died under it: send one command at a time, to see where
 
     @property
@@ -161,7 +165,7 @@ class Abilities(Struct, frozen=True, gc=False):
 
 
 class SharedPiece(bytes):
-    """A piece that many copies of a mail have, which keeps what has been worked out from it."""
+    """A piece of SMTP data that many copies of a mail share. It caches its canonical form and its hashes."""
 
     canonical: bytes | None = None
     body_hash: bytes | None = None
@@ -169,7 +173,7 @@ class SharedPiece(bytes):
 
 
 class Lease(Struct, gc=False):
-    """A delivery in a worker's hands, with its mail."""
+    """A delivery that a local connection or a remote worker is sending, with its composed mail."""
 
     delivery: Delivery
     message: Message
@@ -178,7 +182,7 @@ class Lease(Struct, gc=False):
     since: int
     others: Sequence[Delivery] = ()  # further recipients of the same transaction
     refused: dict[int, Outcome] | None = None  # those whose outcome is not the transaction's, by id
-    ended_at: int | None = None  # if the word of it came later
+    ended_at: int | None = None  # when the attempt ended, if a worker reported it later
     list_name: str | None = None
     author: str = ""  # the From address, which chooses the route
     extensions: Sequence[str] = ()  # what MAIL must declare for its content

@@ -60,7 +60,7 @@ class Blame(StrEnum):
     UNCLEAR = "unclear"  # only comparing with other mail can tell
     DROPPED = "dropped"  # likewise, but the relay hung up instead of refusing
 
-    CONNECTION = "connection"  # this one connection is spent
+    CONNECTION = "connection"  # only this connection is unusable
     BUSY = "busy"
     CROWDED = "crowded"
     THROTTLED = "throttled"

@@ -1,4 +1,7 @@
-"""Moments as the API writes and reads them."""
+"""Defines the units of time, and converts moments to and from the forms that the API uses.
+
+Inside mqd, a moment is whole milliseconds since 1970. The API writes it as RFC 3339 in UTC.
+"""
 
 import re
 from datetime import UTC, datetime
@@ -18,9 +21,8 @@ _LATEST_SECONDS = 10**11  # the year 5138, but 1973 if read as milliseconds
 def iso(moment: int | None) -> str | None:
     if moment is None:
         return None
-    seconds = min(
-        max(moment / SECOND, 0), _LATEST_SECONDS
-    )  # one damaged row must not break stats or a listing
+    # Clamped, because one damaged row must not break stats or a listing.
+    seconds = min(max(moment / SECOND, 0), _LATEST_SECONDS)
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 

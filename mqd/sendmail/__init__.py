@@ -1,6 +1,7 @@
-"""The `sendmail` command.
+"""This package is the `sendmail` command, which hands one mail to the daemon.
 
-It runs once for each mail, so it imports only light parts of the standard library.
+It starts anew for each mail, so it must start fast. It imports only light parts of the standard library, and
+bin/sendmail runs it without site-packages.
 """
 
 

@@ -1,4 +1,7 @@
-"""Reads sendmail's flags and a mail."""
+"""Reads sendmail's flags and a mail from standard input, and hands the mail to `courier.py`.
+
+The exit status is 0 only if the mail is on disk. Any other status is one of sysexits.h.
+"""
 
 import os
 import sys
@@ -31,13 +34,13 @@ def _parse(arguments: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
         if not word.startswith("-"):
             recipients.append(word)
             continue
-        mail_cache = word[1:]
-        while mail_cache:
-            letter, mail_cache = mail_cache[0], mail_cache[1:]
+        letters = word[1:]
+        while letters:
+            letter, letters = letters[0], letters[1:]
             if letter in _TAKE_A_VALUE:
-                if not (mail_cache or arguments):
+                if not (letters or arguments):
                     raise Failure(os.EX_USAGE, f"-{letter} needs a value")
-                flags.append((letter, mail_cache or arguments.pop(0)))
+                flags.append((letter, letters or arguments.pop(0)))
                 break
             if letter not in f"it{_IGNORED}":
                 raise Failure(os.EX_USAGE, f"{word} is not supported; see --help, or use mqctl for the queue")

@@ -1,6 +1,7 @@
-"""Gets one mail to the daemon: over HTTP, or if that gives no clear answer, by the drop folder.
+"""Gets one mail to the daemon, over HTTP or else through the drop folder.
 
-Both carry the same idempotency key, so a mail that took both ways is queued once.
+The drop folder is used when HTTP gives no clear answer. Both ways carry the same idempotency key, so a mail
+that took both is queued once.
 """
 
 import binascii
@@ -19,18 +20,18 @@ _STATUS = {401: os.EX_NOPERM, 403: os.EX_NOPERM, 400: os.EX_DATAERR, 413: os.EX_
 
 
 def deliver(settings: Settings, mail: bytes, envelope: dict[str, object]) -> str:
-    """Gives the name under which the mail is now on disk."""
-    once = os.urandom(16).hex()
+    """Give the id or the drop file's key under which the mail is now on disk, or raise Failure."""
+    idempotency_key = os.urandom(16).hex()
     fields = json.dumps(
         {name: _text(value) for name, value in envelope.items() if value is not None}
     ).encode()
     request = b'%b,"raw":"%b"}' % (fields[:-1], binascii.b2a_base64(mail, newline=False))
     try:
-        status, body = _post(settings, request, once)
+        status, body = _post(settings, request, idempotency_key)
         answer = json.loads(body)
         if status == 202:
-            for each in answer["rejected"]:
-                print(f"sendmail: left out {each['value']!r}: {each['reason']}", file=sys.stderr)
+            for rejected in answer["rejected"]:
+                print(f"sendmail: left out {rejected['value']!r}: {rejected['reason']}", file=sys.stderr)
             return str(answer["id"])
         code, cause, field = answer["error"]["code"], answer["error"]["message"], answer["error"].get("field")
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -47,25 +48,25 @@ def deliver(settings: Settings, mail: bytes, envelope: dict[str, object]) -> str
     from mqd.sendmail import drop
 
     try:
-        drop.leave(settings.drop_dir, once, settings.key, request)
+        drop.leave(settings.drop_dir, idempotency_key, settings.key, request)
     except OSError as error:
         raise Failure(
             os.EX_TEMPFAIL, f"{cause}; and cannot write to {settings.drop_dir}: {error.strerror}"
         ) from None
     if code == "no_alias":
         print(f"sendmail: {cause}. The mail waits in {settings.drop_dir}", file=sys.stderr)
-    return once
+    return idempotency_key
 
 
 def _text(value: object) -> object:
-    """An argument need not be UTF-8."""
+    """Replace what is not valid UTF-8, which a command-line argument may hold."""
     if isinstance(value, list):
         return list(map(_text, value))
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
-def _post(settings: Settings, request: bytes, once: str) -> tuple[int, bytes]:
-    """By hand, as importing `http.client` takes twice as long as starting Python."""
+def _post(settings: Settings, request: bytes, idempotency_key: str) -> tuple[int, bytes]:
+    """Post the request over a bare socket. Importing `http.client` takes twice as long as starting Python."""
     url = _URL.fullmatch(settings.url)
     if not url or int(url[4] or 0) > 65535:
         raise Failure(os.EX_CONFIG, f"{settings.url} is not a URL like http://127.0.0.1:8725")
@@ -76,7 +77,7 @@ def _post(settings: Settings, request: bytes, once: str) -> tuple[int, bytes]:
     head = (
         f"POST {(url[5] or '').rstrip('/')}/api/msg.send_raw "
         f"HTTP/1.0\r\nHost: {settings.url.split('/')[2]}\r\n"
-        f"Authorization: Bearer {settings.key}\r\nIdempotency-Key: {once}\r\n"
+        f"Authorization: Bearer {settings.key}\r\nIdempotency-Key: {idempotency_key}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(request)}\r\n\r\n"
     )
     # As bytes, the name is spared the IDNA codec and its import.

@@ -1,6 +1,7 @@
-"""`sendmail -bs`: SMTP on standard input and output.
+"""Implements `sendmail -bs`, which speaks SMTP on standard input and output.
 
-It needs no daemon, so addresses are judged with the data.
+It must work while the daemon is down. So RCPT checks only the form of an address, and the daemon's refusal of
+a recipient comes as the reply to DATA.
 """
 
 import os

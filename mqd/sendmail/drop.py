@@ -1,6 +1,8 @@
-"""The drop folder's files. Anyone may write there, so each proves that its writer has a key.
+"""Owns the format of the files in the drop folder, where mail waits while the daemon is down.
 
-A file is that proof on one line, and then a `msg.send_raw` request. Its name ends in the idempotency key.
+Any user may write there, so each file proves that its writer has an API key. A file has that proof on its
+first line, and then a `msg.send_raw` request. Its name ends in the idempotency key. A file gets that name
+only when it is complete and synced.
 """
 
 import hashlib
@@ -16,20 +18,20 @@ NAME = r"\d{20}-([0-9a-f]{32})\.mail"
 FOLDER_MODE = 0o3733
 
 
-def is_from(data: bytes, once: str, key_digest: bytes) -> bool:
-    """Whether a file was written with this key. The hint spares reading it through for every other."""
+def is_from(data: bytes, idempotency_key: str, key_digest: bytes) -> bool:
+    """Say whether a file was written with this key. A hint at its start rules out other keys cheaply."""
     if not data.startswith(_hint(key_digest) + b" "):
         return False
     head, _, request = data.partition(b"\n")
-    return hmac.compare_digest(head, _head(key_digest, once, request))
+    return hmac.compare_digest(head, _head(key_digest, idempotency_key, request))
 
 
 def request_in(data: bytes) -> bytes:
     return data.partition(b"\n")[2]
 
 
-def leave(folder: str, once: str, key: str, request: bytes) -> None:
-    path = os.path.join(folder, f"{time.time_ns():020}-{once}")
+def leave(folder: str, idempotency_key: str, key: str, request: bytes) -> None:
+    path = os.path.join(folder, f"{time.time_ns():020}-{idempotency_key}")
     digest, owner = hashlib.sha256(key.encode()).digest(), os.stat(folder)
     descriptor = os.open(path + UNFINISHED, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
@@ -40,7 +42,7 @@ def leave(folder: str, once: str, key: str, request: bytes) -> None:
                 if os.fstat(descriptor).st_gid != owner.st_gid:
                     raise PermissionError(0, "the daemon could not read the file; the folder needs mode 3733")
                 os.fchmod(descriptor, 0o640)
-            file.write(b"%b\n%b" % (_head(digest, once, request), request))
+            file.write(b"%b\n%b" % (_head(digest, idempotency_key, request), request))
             file.flush()
             os.fsync(descriptor)
             os.rename(path + UNFINISHED, path + ".mail")
@@ -55,8 +57,8 @@ def _hint(key_digest: bytes) -> bytes:
     return hashlib.sha256(key_digest).hexdigest()[:16].encode()
 
 
-def _head(key_digest: bytes, once: str, request: bytes) -> bytes:
-    proof = hmac.new(key_digest, once.encode() + request, hashlib.sha256).hexdigest()
+def _head(key_digest: bytes, idempotency_key: str, request: bytes) -> bytes:
+    proof = hmac.new(key_digest, idempotency_key.encode() + request, hashlib.sha256).hexdigest()
     return b"%b %b" % (_hint(key_digest), proof.encode())
 
 

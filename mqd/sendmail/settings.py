@@ -1,6 +1,7 @@
-"""Where the daemon is, and with which key.
+"""Finds the daemon's URL, the API key and the drop folder for the sendmail command.
 
-`mqd.config.config_file` checks more, but takes longer to import than all this.
+The environment overrides the config file. `mqd.config.config_file` checks more, but is not used, because
+importing it takes longer than the whole command.
 """
 
 import os
@@ -14,7 +15,7 @@ _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 def default_drop_dir(data_dir: str) -> str:
-    """Beside the data folder, which only the daemon's user may enter."""
+    """Give a folder beside the data folder. It cannot be inside, where only the daemon's user may go."""
     return os.path.normpath(data_dir) + "-drop"
 
 

@@ -1,1 +1,1 @@
-"""Small services that several packages share: keys, disk space, memory and periodic tasks."""
+"""This package has small services that others share: keys, disk space, memory and periodic tasks."""

@@ -1,4 +1,4 @@
-"""Decides whether the disk has room for new mail and jobs, and has room made when it runs low.
+"""Decides whether the disk has space for new mail and jobs, and has space freed when it runs low.
 
 Each lane has a floor of free space, so that mail already accepted can still be recorded. A little above the
 highest floor, the contents of delivered mail begin to be dropped, so requests seldom meet a floor. One that
@@ -39,7 +39,7 @@ class DiskGuard:
         self._folder = journal.folder
         self._clock = clock
         self._reclaimer = Reclaimer(journal, clock)
-        self._periodic = PeriodicTask(clock, self._make_room)
+        self._periodic = PeriodicTask(clock, self._free_space_for_claims)
         self._waiting: list[_Claim] = []
         self._free = 0  # as last measured, less what has been claimed since
         self._measure_at = 0
@@ -64,7 +64,7 @@ class DiskGuard:
         return True
 
     async def claim(self, lane: int, size: int, promised: int = 0) -> None:
-        """Like `try_claim`, but wait while room is being made. Raise Unavailable if there is none."""
+        """Like `try_claim`, but wait while space is being freed. Raise Unavailable if there is none."""
         if not self.try_claim(lane, size, promised):
             await self.wait_for(lane, size, promised)
 
@@ -106,7 +106,7 @@ class DiskGuard:
         self._free = self._folder.free_space()
         self._measure_at = self._clock.now() + _MEASURE_EVERY
 
-    async def _make_room(self) -> int:
+    async def _free_space_for_claims(self) -> int:
         try:
             while (shortfall := self._serve_waiting()) > 0:
                 earlier = list(self._waiting)

@@ -63,7 +63,7 @@ class Incidents:
 
     def trouble(self) -> list[Trouble]:
         wall = self._clock.wall()
-        return [_describe(what, each) for what, each in self._recent.items() if each.until > wall]
+        return [_describe(what, incident) for what, incident in self._recent.items() if incident.until > wall]
 
 
 def _describe(what: str, incident: _Incident) -> Trouble:

@@ -1,4 +1,7 @@
-"""Work that repeats on its own schedule."""
+"""Runs background work that repeats on its own schedule.
+
+Two runs of one task never overlap. If the work raises `Unavailable`, it is tried again in five seconds.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,7 +16,10 @@ Tasks = dict[str, Callable[[], Awaitable[None]]]
 
 
 class PeriodicTask:
-    """Runs at start, and then after the wait that each run returns, or sooner if asked."""
+    """Runs `work` at start, and again after the wait that it returns, or sooner if `due_in` asks.
+
+    If the work returns None, it runs again only when asked.
+    """
 
     def __init__(self, clock: Clock, work: Callable[[], Awaitable[int | None]]) -> None:
         self._clock = clock

@@ -1,4 +1,4 @@
-"""How much happened in the last minute."""
+"""Counts events in total and for each of the last 60 seconds, in constant memory."""
 
 from collections import deque
 

@@ -35,7 +35,7 @@ class Reclaimer:
         try:
             return await self._step(shortfall)
         except Unavailable:
-            # On a full disk the first write fails, and the writer gives up the ballast to make room.
+            # On a full disk the first write fails, and the writer gives up the ballast to free space.
             return await self._step(shortfall)
 
     async def _step(self, shortfall: int) -> bool:

@@ -1,4 +1,8 @@
-"""The memory that large requests hold, at all servers together."""
+"""Owns the memory budget that large requests share, at all servers together.
+
+The budget is `limits.request_size`. When it is used up, newer large requests get `Unavailable`. The oldest is
+never refused, so one request can always finish.
+"""
 
 import asyncio
 
@@ -10,11 +14,11 @@ SMALL = 64 << 10
 
 
 class Uploads:
-    """The oldest is never turned away, so one always finishes."""
+    """Tracks the bytes of each large request. A `holder` is any object that stands for one request."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.turn = asyncio.Lock()  # checking a long list takes several times its size
+        self.turn = asyncio.Lock()  # one long list is checked at a time, as that takes much memory
         self._held: dict[object, int] = {}
 
     def reconfigure(self, config: Config) -> None:

@@ -1,1 +1,1 @@
-"""Getting a new installation going: `mqd init` and `mqd check`."""
+"""This package sets up and checks an installation: `mqd init`, `mqd check` and `mqd unit`."""

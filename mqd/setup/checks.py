@@ -1,4 +1,7 @@
-"""Finds what would stop the daemon or its mail, without starting it or changing anything."""
+"""Finds what would stop the daemon or its mail, and raises a `Fault` that names it.
+
+The checks do not start the daemon or send mail, so they are safe beside a daemon that is running.
+"""
 
 import os
 from pathlib import Path
@@ -31,8 +34,8 @@ def inspect(settings: Config) -> None:
 
 
 def unwritable(path: Path) -> Path | None:
-    """What stands in the way of writing `path`, making its folders as need be."""
-    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    """Give the file or folder that keeps this user from creating or writing `path`, or None."""
+    nearest = next(candidate for candidate in (path, *path.parents) if os.path.lexists(candidate))
     usable = os.access(nearest, os.W_OK) and (nearest == path or os.access(f"{nearest}/.", os.X_OK))
     return None if usable else nearest
 

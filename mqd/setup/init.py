@@ -1,4 +1,8 @@
-"""`mqd init`: asks what the flags left out, tests the relay, and only then writes anything."""
+"""Implements `mqd init`, which writes a new config.
+
+It asks for what the flags left out, checks the config and tests the relay. Only then does it write anything.
+It replaces no file without --force.
+"""
 
 import os
 import shlex
@@ -115,7 +119,7 @@ def _ask(options: Options) -> None:
 
 
 def _password(options: Options) -> str | None:
-    """Never from an argument, which other users can see."""
+    """Read the relay's password. It is never an argument, because other users can see those."""
     if not options.username:
         if options.password_file:
             raise Fault("--password-file needs --username")

@@ -1,4 +1,8 @@
-"""mqd as a systemd service: its unit, and its user."""
+"""Installs mqd as a systemd service.
+
+This module owns the text of the unit, whose sandbox is as tight as the config allows. It also creates the
+service's user and folders.
+"""
 
 import grp
 import os
@@ -82,7 +86,7 @@ AmbientCapabilities={capabilities}"""
 
 
 def own_command() -> list[str]:
-    """How to start this very program."""
+    """Give the command that starts this same program."""
     binary = _binary()
     return [str(binary)] if binary else [sys.executable, "-P", "-m", "mqd"]
 
@@ -93,7 +97,9 @@ def unit(path: Path, settings: Config) -> str:
         settings.http.listen,
         *((settings.smtp.listen, settings.smtp.tls_listen) if settings.smtp else ()),
     ]
-    capabilities = "CAP_NET_BIND_SERVICE" if any(each and each.port < 1024 for each in addresses) else ""
+    capabilities = (
+        "CAP_NET_BIND_SERVICE" if any(address and address.port < 1024 for address in addresses) else ""
+    )
     data = f"ReadWritePaths={_quote(str(settings.data_dir))}"
     if settings.data_dir == DATA_DIR:
         data = f"StateDirectory={DATA_DIR.name}\nStateDirectoryMode=0700"
@@ -113,9 +119,9 @@ def unit(path: Path, settings: Config) -> str:
 def check_installable(*needed: Path | None) -> None:
     if os.geteuid():
         raise Fault("--systemd needs root; --unit FILE only writes the unit")
-    for each in filter(None, (Path(own_command()[0]), Path(__file__) if not _binary() else None, *needed)):
-        if any(each.resolve().is_relative_to(folder) for folder in _HIDDEN):
-            raise Fault(f"the service could not reach {each}; move it, say to /usr/local/bin or /etc/mqd")
+    for path in filter(None, (Path(own_command()[0]), Path(__file__) if not _binary() else None, *needed)):
+        if any(path.resolve().is_relative_to(folder) for folder in _HIDDEN):
+            raise Fault(f"the service could not reach {path}; move it, say to /usr/local/bin or /etc/mqd")
 
 
 def make_user(data_dir: Path, drop_dir: Path) -> int:
@@ -145,12 +151,12 @@ def link_commands() -> None:
 
 
 def _binary() -> Path | None:
-    """The single file that this process was started from, if it was."""
+    """Give the path of the single binary, if this process was started from it."""
     return Path(os.environ["MQD_BINARY"]).resolve() if hasattr(sys, "frozen") else None
 
 
 def _quote(word: str) -> str:
-    """See systemd.syntax(7)."""
+    """Quote a word for a unit file, as systemd.syntax(7) describes."""
     word = word.replace("%", "%%")
     if all(char.isalnum() or char in "/._-%" for char in word):
         return word

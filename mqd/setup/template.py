@@ -1,4 +1,4 @@
-"""The text of a new config file. With no answers, it is the mqd.toml in the repository."""
+"""Owns the text of a new config file. With the default answers, it gives the mqd.toml in the repository."""
 
 import json
 from collections.abc import Mapping
@@ -70,5 +70,5 @@ def render(data_dir: str, listen: str, sender: str | None, relay: Mapping[str, o
 
 
 def _toml(value: object) -> str:
-    """JSON's strings, numbers and arrays are also TOML's."""
+    """Write a value as TOML, whose strings, numbers and arrays can be written as in JSON."""
     return json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,8 @@
-"""A worker's calls to the daemon, and the shared pieces that it has fetched."""
+"""Makes a worker's HTTP calls to the daemon, and caches the pieces that many mails share.
+
+A call that fails on the network or is refused raises `Unanswered`. A lasting failure is logged once, and so
+is the recovery.
+"""
 
 import asyncio
 import logging
@@ -52,7 +56,7 @@ class Link:
         await self._session.close()
 
     async def call(self, method: str, request: msgspec.Struct, answer: type[T], patience: float) -> T:
-        """`patience` is the seconds of silence after which the network is taken to be cut."""
+        """Call `worker.METHOD`. After `patience` seconds of silence, the network is taken to be down."""
         try:
             result = await self._call(method, request, answer, patience)
         except Unanswered as error:
@@ -65,6 +69,7 @@ class Link:
         return result
 
     async def assemble(self, mail: protocol.Mail, patience: float) -> list[bytes]:
+        """Give a leased mail's pieces, fetching the shared ones that are not in the cache."""
         named = {piece.shared: self._pieces.get(piece.shared) for piece in mail.pieces if piece.shared}
         if None in named.values():
             async with self._fetching:  # another relay's mail may be bringing the same

@@ -1,4 +1,8 @@
-"""Builds a pool for each of the worker's relays, and stops them in order."""
+"""Owns the life of a worker: it runs a connection pool for each relay, and stops them in order.
+
+On a stop, the worker asks for no more mail, lets the mail on the wire finish, and then has ten seconds to
+report the outcomes.
+"""
 
 import asyncio
 import logging

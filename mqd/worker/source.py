@@ -1,7 +1,10 @@
-"""One relay's mail, leased from the daemon a batch ahead, and its outcomes on their way back.
+"""Supplies one relay's pool with mail that is leased from the daemon, and reports the outcomes back.
 
-The daemon judges each refusal, as it does for its own relays. Only the care of connections is done here,
-so that a wrong password is not tried again while the word of it travels.
+Mail is leased a batch ahead, so connections do not wait for the network. Leases are renewed with each report,
+and mail whose lease has run out is never sent.
+
+The daemon judges each refusal, as it does for its own relays. Only failures to connect are judged here, so
+that a wrong password is not tried again while its report is on the way to the daemon.
 """
 
 import asyncio
@@ -27,7 +30,7 @@ from mqd.worker.link import Link, Unanswered
 log = logging.getLogger(__name__)
 
 _MOST_POLLS = 16
-_AHEAD = 3  # mails held for each connection: one on the wire, one riding behind it, and one in reserve
+_AHEAD = 3  # mails held for each connection: one on the wire, one pipelined behind it, and one in reserve
 _LONGEST_IN_RESERVE = 2 * SECOND
 _SAFE_SHARE = 0.9  # of a lease's term, so that the last mail is answered before the daemon gives it away
 
@@ -52,7 +55,7 @@ class RemoteSource:
         self._log = HealthLog(relay.name)
         self._listener: Callable[[], None] = lambda: None
         self._term = 30 * SECOND
-        self._limit = relay.connections  # as the daemon would have it
+        self._limit = relay.connections  # the daemon's limit on connections
         self._paced = self._admitted = False
         self._asked_for = 0  # by the polls that are open
         self._abilities = Abilities()
@@ -61,10 +64,10 @@ class RemoteSource:
         self._unreported: list[tuple[protocol.Attempt, Callable[[], None], int]] = []
         self._wanted = True  # whether a connection has asked for mail since the reserve went stale
         self._closed = False
-        self._has_room, self._has_news = asyncio.Event(), asyncio.Event()
+        self._may_ask, self._should_report = asyncio.Event(), asyncio.Event()
         self._probe_alarm = Alarm(clock, lambda: self._listener())
         self._stale_alarm = Alarm(clock, self._give_back_stale)
-        self._renewal = Alarm(clock, self._has_news.set)
+        self._renewal = Alarm(clock, self._should_report.set)
 
     def listen(self, listener: Callable[[], None]) -> None:
         self._listener = listener
@@ -74,13 +77,13 @@ class RemoteSource:
         self._listener = lambda: None
         for alarm in (self._probe_alarm, self._stale_alarm):
             alarm.cancel()
-        self._has_news.set()
+        self._should_report.set()
 
     def lease(self, abilities: Abilities) -> Lease | None:
         self._abilities = abilities
         if not self._wanted:
             self._wanted = True
-            self._has_room.set()
+            self._may_ask.set()
         for reserve in self._reserve:
             while reserve:
                 if self.may_send(lease := reserve.popleft()):
@@ -94,7 +97,7 @@ class RemoteSource:
 
     def settle(self, lease: Lease, outcome: Outcome, on_commit: Callable[[], None]) -> None:
         outcomes = [(lease.refused or {}).get(delivery.id, outcome) for delivery in lease.deliveries]
-        results = [protocol.Result(each.blame, each.reply, each.permanent) for each in outcomes]
+        results = [protocol.Result(result.blame, result.reply, result.permanent) for result in outcomes]
         self._finish(protocol.Attempt(lease.message.token, results), on_commit)
 
     def connection_limit(self) -> int:
@@ -106,20 +109,20 @@ class RemoteSource:
             return not existing and self._clock.now() >= pause.probe_at
         if not self._wanted and not existing:
             self._wanted = True
-            self._has_room.set()
+            self._may_ask.set()
         return any(self._reserve) or (self._health.up_since is None and not existing)
 
     def connected(self) -> None:
         self._health.connected(self._clock.now())
         self._log.note(self._health, self._clock.now())
-        self._has_room.set()
+        self._may_ask.set()
 
     def connect_failed(self, outcome: Outcome, others: int) -> None:
         self._health.connect_failed(outcome, self._clock.now(), others)
         self._log.note(self._health, self._clock.now())
         if self._health.pause:
             self._give_back_reserve(self._clock.now())
-            self._has_news.set()
+            self._should_report.set()
 
     def note_error(self, what: str, error: Exception) -> None:
         log.error("mqd could not %s", what, exc_info=error)
@@ -129,7 +132,7 @@ class RemoteSource:
 
     async def ask_for_mail(self) -> None:
         """Runs until cancelled."""
-        # Under a pace, each place comes free alone, and a poll must be waiting at the daemon when it does.
+        # Under a rate limit, the daemon grants one mail at a time, and a poll must be waiting for each.
         async with asyncio.TaskGroup() as polls:
             for number in range(min(self._relay.connections, _MOST_POLLS)):
                 polls.create_task(self._poll(number))
@@ -137,8 +140,8 @@ class RemoteSource:
     async def _poll(self, number: int) -> None:
         while True:
             while not (count := self._wanted_now() if self._paced or not number else 0):
-                self._has_room.clear()
-                await self._has_room.wait()
+                self._may_ask.clear()
+                await self._may_ask.wait()
             wait, asked_at = (
                 min(self._term / SECOND / 2, protocol.LONGEST_POLL) if self._admitted else 0,
                 self._clock.now(),
@@ -159,7 +162,7 @@ class RemoteSource:
                     granted = await self._link.call("lease", asked, protocol.Granted, wait + self._patience)
                 finally:
                     self._asked_for -= count
-                    self._has_room.set()
+                    self._may_ask.set()
                 self._admitted, self._paced = True, granted.paced
                 self._note(granted.term, granted.connection_limit)
                 await self._take(granted, asked_at + round(granted.waited * SECOND))
@@ -167,11 +170,11 @@ class RemoteSource:
                 await self._back_off(error, fatal=not self._admitted)
 
     async def report(self) -> None:
-        """Sends outcomes and renews leases. Returns after `close`, when the daemon has had the last word."""
+        """Send outcomes and renew leases. Returns after `close`, when the daemon has had the final report."""
         first = True
         try:
             while True:
-                self._has_news.clear()
+                self._should_report.clear()
                 if leaving := self._closed:
                     self._give_back_reserve(self._clock.now())
                 batch, holding, sent_at = (
@@ -204,7 +207,7 @@ class RemoteSource:
                 for _, on_commit, _ in batch:
                     on_commit()
                 self._renewal.ring_by(sent_at + self._term // 4)
-                await self._has_news.wait()
+                await self._should_report.wait()
         finally:
             self._renewal.cancel()
 
@@ -217,14 +220,18 @@ class RemoteSource:
         return min(max(self._term / SECOND / 3, 1), 10)
 
     def _wanted_now(self) -> int:
-        """How many mails to ask for now. Under a pace, one that waits here would waste its place."""
+        """Say how many mails to ask for now.
+
+        Under a rate limit there is no reserve, because a mail that waited here would waste its share of the
+        rate.
+        """
         if self._health.pause or self._health.up_since is None or not self._wanted:
             return 0
         connections = self.connection_limit()
-        room = connections * (1 if self._paced else _AHEAD) - len(self._terms) - self._asked_for
+        missing = connections * (1 if self._paced else _AHEAD) - len(self._terms) - self._asked_for
         if self._paced:
-            return max(0, min(room, -(-connections // _MOST_POLLS)))
-        return room if room >= connections else 0
+            return max(0, min(missing, -(-connections // _MOST_POLLS)))
+        return missing if missing >= connections else 0
 
     async def _take(self, granted: protocol.Granted, since: int) -> None:
         until = since + round(self._term * _SAFE_SHARE)
@@ -243,8 +250,8 @@ class RemoteSource:
                 continue
             now, lane = self._clock.now(), Lane[mail.lane.upper()]
             first, *others = (
-                Delivery(0, number, 0, each, lockstep=mail.lockstep)
-                for number, each in enumerate(mail.recipients)
+                Delivery(0, number, 0, address, lockstep=mail.lockstep)
+                for number, address in enumerate(mail.recipients)
             )
             message = Message(0, mail.token, 0, lane, len(mail.recipients), 0, None)
             self._reserve[lane].append(
@@ -260,7 +267,7 @@ class RemoteSource:
         self._renewal.ring_by(self._clock.now() + self._term // 4)
         if limit != self._limit:
             self._limit = limit
-            self._has_room.set()
+            self._may_ask.set()
             self._listener()
 
     def _renew(self, tokens: list[str], revoked: set[str], since: int) -> None:
@@ -273,8 +280,8 @@ class RemoteSource:
     def _finish(self, attempt: protocol.Attempt, on_commit: Callable[[], None]) -> None:
         del self._terms[attempt.token]
         self._unreported.append((attempt, on_commit, self._clock.now()))
-        self._has_news.set()
-        self._has_room.set()
+        self._should_report.set()
+        self._may_ask.set()
 
     def _give_back(self, token: str) -> None:
         self._finish(protocol.Attempt(token), lambda: None)
@@ -286,14 +293,23 @@ class RemoteSource:
                 self._wanted = False
 
     def _give_back_stale(self) -> None:
-        """This relay is slow just now, and another may not be."""
+        """Give back mail that has waited too long here.
+
+        This relay is slow just now, and another may be faster.
+        """
         self._give_back_reserve(self._clock.now() - _LONGEST_IN_RESERVE)
         self._stale_alarm.ring_by(
-            min((each[0].since + _LONGEST_IN_RESERVE for each in self._reserve if each), default=None)
+            min(
+                (reserve[0].since + _LONGEST_IN_RESERVE for reserve in self._reserve if reserve), default=None
+            )
         )
 
     async def _back_off(self, error: Unanswered, fatal: bool) -> None:
-        """A refusal at the first call is a mistake in the config. A later one may pass with a reload."""
+        """Wait before the next call.
+
+        A refusal of the first call means a mistake in the config, and is fatal. A later refusal may end when
+        the daemon is reloaded.
+        """
         if fatal and error.status in (401, 403, 404, 422):
             raise Fault(str(error))
         await self._clock.sleep(min(self._term // 10, SECOND))

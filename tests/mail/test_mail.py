@@ -17,10 +17,10 @@ from mqd.model.records import Abilities, Content, Delivery, Message
 
 def wire(subject="Hi", body="Hello\n", name=None):
     content = Content("app@example.com", None, "example.com", subject, body)
-    letter = compose(
+    composed = compose(
         Message(1, "token", 1, 0, 1, 1_800_000_000_000, None), content, ("", None), SignedTokens(b"secret")
     )
-    data = b"".join(letter.copy(Delivery(0, 1, 0, "ann@example.com", name), Abilities()))
+    data = b"".join(composed.copy(Delivery(0, 1, 0, "ann@example.com", name), Abilities()))
     lines = data.split(b"\r\n")
     assert data.isascii()
     assert lines.pop() == b""

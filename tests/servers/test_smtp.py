@@ -14,7 +14,7 @@ from tests.support.daemon import free_port, people, smtp, until
 
 
 @pytest.fixture
-def door(start, relay):
+def start_smtp(start, relay):
     async def open_door(*relays, settings=None, **sections):
         port = free_port()
         mqd = await start(
@@ -62,9 +62,11 @@ class Client:
 
 
 @pytest.mark.parametrize("how", ["plain", "starttls", "implicit"])
-async def test_smtplib_logs_in_and_sends(door, relay, certificate, how):
+async def test_smtplib_logs_in_and_sends(start_smtp, relay, certificate, how):
     secure_port = free_port()
-    mqd = await door(settings={"tls_cert": certificate.pem_file, "tls_listen": f"127.0.0.1:{secure_port}"})
+    mqd = await start_smtp(
+        settings={"tls_cert": certificate.pem_file, "tls_listen": f"127.0.0.1:{secure_port}"}
+    )
     mail = EmailMessage()
     for name, value in {
         "From": "app@example.com",
@@ -101,8 +103,8 @@ async def test_smtplib_logs_in_and_sends(door, relay, certificate, how):
     assert "Bcc" not in got.parsed
 
 
-async def test_the_reply_names_a_message_that_is_on_disk_and_the_session_goes_on(door, relay):
-    mqd = await door()
+async def test_the_reply_names_a_message_that_is_on_disk_and_the_session_goes_on(start_smtp, relay):
+    mqd = await start_smtp()
     key = (await mqd.post("key.create", name="app", lane="bulk"))["key"]
     client = await Client.connect(mqd, key)
     assert {"250-PIPELINING", "250-8BITMIME", "250-SMTPUTF8", f"250-SIZE {25 << 20}"} <= set(client.offers)
@@ -122,8 +124,8 @@ async def test_the_reply_names_a_message_that_is_on_disk_and_the_session_goes_on
     assert await client.codes(b"MAIL FROM:<a@example.com>\r\n") == [530]
 
 
-async def test_long_lines_and_bare_line_feeds_are_taken_and_end_nothing_early(door, relay):
-    client = await Client.connect(mqd := await door(), mqd.key)
+async def test_long_lines_and_bare_line_feeds_are_taken_and_end_nothing_early(start_smtp, relay):
+    client = await Client.connect(mqd := await start_smtp(), mqd.key)
     smuggled = b"\n.\nMAIL FROM:<x@example.com>\n.\r\nRCPT TO:<evil@example.com>\r\n.\n"
     assert (
         await client.send(b"Subject: s\n\n" + b"y" * 600_000 + b"\n..one" + smuggled + b"end\r\n")
@@ -134,8 +136,8 @@ async def test_long_lines_and_bare_line_feeds_are_taken_and_end_nothing_early(do
     await mqd.reaches(sent=1)
 
 
-async def test_nobody_relays_without_a_key_or_a_trusted_address(door):
-    mqd = await door(settings={"trusted": ["10.0.0.0/8"]})
+async def test_nobody_relays_without_a_key_or_a_trusted_address(start_smtp):
+    mqd = await start_smtp(settings={"trusted": ["10.0.0.0/8"]})
     client = await Client.connect(mqd)
     assert await client.codes(b"MAIL FROM:<a@example.com>\r\nRCPT TO:<b@example.com>\r\nDATA\r\n", 3) == [
         530,
@@ -148,33 +150,33 @@ async def test_nobody_relays_without_a_key_or_a_trusted_address(door):
     )
     assert await client.codes(logins, 4) == [535, 535, 535]
 
-    trusting = await door(settings={"trusted": ["127.0.0.1"]})
+    trusting = await start_smtp(settings={"trusted": ["127.0.0.1"]})
     assert (await (await Client.connect(trusting)).send(b"hi\r\n")).startswith("250")
     assert await (await Client.connect(trusting)).codes(
         b"POST / HTTP/1.1\r\nMAIL FROM:<a@example.com>\r\n", 2
     ) == [421]
     with pytest.raises(Fault, match="open relay"):
-        await door(settings={"trusted": ["0.0.0.0/0"]})
+        await start_smtp(settings={"trusted": ["0.0.0.0/0"]})
 
 
-async def test_no_login_is_offered_or_taken_in_the_clear_from_another_machine(door, monkeypatch):
-    mqd = await door()
+async def test_no_login_is_offered_or_taken_in_the_clear_from_another_machine(start_smtp, monkeypatch):
+    mqd = await start_smtp()
     monkeypatch.setattr("ipaddress.IPv4Address.is_loopback", False)
     client = await Client.connect(mqd)
     assert not any("AUTH" in offer for offer in client.offers)
     assert await client.codes(b"AUTH PLAIN %b\r\n" % base64.b64encode(f"\0a\0{mqd.key}".encode())) == [538]
 
 
-async def test_a_low_disk_and_a_large_mail_are_refused_with_their_codes(door):
-    mqd = await door(storage={"min_free": "900TB"}, limits={"message_size": "100KB"})
+async def test_a_low_disk_and_a_large_mail_are_refused_with_their_codes(start_smtp):
+    mqd = await start_smtp(storage={"min_free": "900TB"}, limits={"message_size": "100KB"})
     client = await Client.connect(mqd, mqd.key)
     replies = [await client.send(b"x\r\n" * count) for count in (1, 35_000, 900_000)]
     assert [reply[:3] for reply in replies] == ["452", "552", "552"]
     assert await mqd.counts() == {}
 
 
-async def test_a_mail_for_many_is_bulk_and_one_cut_short_is_nothing(door, relay):
-    client = await Client.connect(mqd := await door(), mqd.key)
+async def test_a_mail_for_many_is_bulk_and_one_cut_short_is_nothing(start_smtp, relay):
+    client = await Client.connect(mqd := await start_smtp(), mqd.key)
     envelope = (
         b"MAIL FROM:<a@example.com>\r\n" + "".join(f"RCPT TO:<{each}>\r\n" for each in people(700)).encode()
     )
@@ -201,8 +203,8 @@ async def test_a_relay_that_is_mqd_itself_is_noticed_and_costs_no_mail(start, re
     await mqd.hurry(lambda: len(relay.mails) == 2, 5)
 
 
-async def test_a_client_that_stops_writing_hears_of_a_mail_that_was_queued(door):
-    mqd = await door()
+async def test_a_client_that_stops_writing_hears_of_a_mail_that_was_queued(start_smtp):
+    mqd = await start_smtp()
     client = await Client.connect(mqd, mqd.key)
     await client.say(b"MAIL FROM:<a@example.com>\r\nRCPT TO:<ann@example.com>\r\nDATA\r\n", 3)
     client.writer.write(b"Subject: s\r\n\r\nhi\r\n.\r\nQUIT\r\n")
@@ -211,9 +213,9 @@ async def test_a_client_that_stops_writing_hears_of_a_mail_that_was_queued(door)
     client.writer.close()
 
 
-async def test_a_handshake_that_stalls_gives_its_place_back(door, certificate, monkeypatch):
+async def test_a_handshake_that_stalls_gives_its_place_back(start_smtp, certificate, monkeypatch):
     monkeypatch.setattr("mqd.servers.smtp.server._MOST_CONNECTIONS", 1)
-    mqd = await door(settings={"tls_cert": certificate.pem_file}, limits={"client_timeout": "1s"})
+    mqd = await start_smtp(settings={"tls_cert": certificate.pem_file}, limits={"client_timeout": "1s"})
     client = await Client.connect(mqd)
     assert await client.codes(b"STARTTLS\r\n") == [220]
     with suppress(ConnectionError):

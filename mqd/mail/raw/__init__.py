@@ -1,1 +1,4 @@
-"""Mail that arrives whole. It is handled as bytes, so that what need not change does not."""
+"""This package handles mail that arrives already composed.
+
+It works on bytes, so untouched parts stay exact.
+"""

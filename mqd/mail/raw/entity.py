@@ -1,4 +1,8 @@
-"""A mail or one of its parts, with CRLF line ends: its header fields, its body, and the parts in that."""
+"""Parses a raw mail, or one of its MIME parts, into header fields, a body and nested parts.
+
+The input must have CRLF line ends, which `with_crlf` gives it. Parsing never fails on a malformed mail, and
+the number of fields and the depth of nesting are bounded. A field keeps its exact bytes until it is set.
+"""
 
 import binascii
 import re
@@ -28,7 +32,7 @@ Field = tuple[bytes, bytes]  # the name in lower case, and the whole lines
 
 class Entity:
     def __init__(self, data: bytes) -> None:
-        """The headers end at an empty line, or at one that is no header."""
+        """The headers end at an empty line, or at the first line that is not a header."""
         self.fields: list[Field] = []
         at = 0
         while len(self.fields) < MOST_FIELDS and (found := FIELD.match(data, at)):
@@ -40,13 +44,13 @@ class Entity:
         return b"".join([*[lines for _, lines in self.fields], b"\r\n", self.body])
 
     def get(self, name: bytes) -> bytes:
-        for each, lines in self.fields:
-            if each == name:
+        for field_name, lines in self.fields:
+            if field_name == name:
                 return value_of(lines)
         return b""
 
     def set(self, name: bytes, value: bytes) -> None:
-        """In the place of the first field of that name, or else at the end."""
+        """Replace the first field of that name, or add the field at the end."""
         kind = name.lower()
         at = next((at for at, field in enumerate(self.fields) if field[0] == kind), len(self.fields))
         self.fields[at : at + 1] = [(kind, b"%b: %b\r\n" % (name, value))]
@@ -77,7 +81,10 @@ class Entity:
         return next((quoted or bare for name, quoted, bare in found if name.lower() == wanted), b"")
 
     def sections(self) -> list[bytes] | None:
-        """Of a multipart body: the preamble, then each boundary and what follows it. None for any other."""
+        """Split a multipart body into its preamble, and then each boundary line and the text after it.
+
+        Joining the sections gives the body again. Returns None if the body is not multipart.
+        """
         boundary = self.content_type.startswith(b"multipart/") and self.parameter(b"boundary")
         if not boundary or len(boundary) > 200:
             return None
@@ -141,7 +148,7 @@ def value_of(lines: bytes) -> bytes:
 
 
 def words(value: str) -> str:
-    """A header's text, with its encoded words decoded."""
+    """Decode the encoded words (RFC 2047) in a header's text."""
     if "=?" not in value:
         return value
     try:
@@ -151,15 +158,15 @@ def words(value: str) -> str:
 
 
 def mailboxes(value: str) -> list[tuple[str, str]]:
-    """The name and address of each, unchecked."""
+    """Give the name and the address of each mailbox in a header. The addresses are not checked."""
     if simple := _ONE_MAILBOX.fullmatch(value):
         return [((simple[1] or simple[2] or "").strip(), simple[3] or simple[4])]
     if len(value) > _LONGEST_LIST:
-        items = [each.strip() for each in _LIST_ITEM.findall(value)]
+        items = [item.strip() for item in _LIST_ITEM.findall(value)]
         return [
             found
-            for each in items
-            for found in (mailboxes(each) if len(each) <= _LONGEST_LIST else [("", each)])
+            for item in items
+            for found in (mailboxes(item) if len(item) <= _LONGEST_LIST else [("", item)])
         ]
     try:
         return [(name, address) for name, address in getaddresses([value], **_LENIENT) if address]

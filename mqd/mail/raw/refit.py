@@ -1,4 +1,8 @@
-"""Re-encodes the parts of a mail that a relay could not legally be sent, and leaves every other byte."""
+"""Re-encodes the parts of a raw mail that a relay cannot legally be sent.
+
+Those are parts with a NUL, with a line that is too long, or with 8-bit data that the relay does not take.
+Parts and fields that already fit keep their bytes.
+"""
 
 import re
 from contextlib import suppress
@@ -16,7 +20,7 @@ _ADDRESS_FIELDS = re.compile(rb"(resent-)?(from|to|cc|sender)|reply-to|dispositi
 _BREAK = re.compile(rb"[^\r]{1,900}(?=[ \t][^ \t\r])|[^\r]{1,900}(?:,|>(?=<))|[^\r]{1,900}")
 _LONGEST_PARSED = 16 << 10
 _LONGEST_NAME = 800  # shorter than a line of `_BREAK`, which must not part a name from its colon
-_BLOTS = b"?" + bytes(range(1, 128)) + b"?" * 128
+_UNFIT_TO_QUESTION_MARKS = b"?" + bytes(range(1, 128)) + b"?" * 128
 
 
 class Allowed(NamedTuple):
@@ -25,7 +29,7 @@ class Allowed(NamedTuple):
 
 
 def refit(mail: Entity, allowed: Allowed, depth: int = 0) -> None:
-    """`mail` is a whole mail, or at a depth, a part of one."""
+    """Change `mail` in place. It is a whole mail at depth 0, and otherwise a part of one."""
     _fit_fields(mail, allowed)
     if _fits(mail.body, allowed.eight_bit_body):
         return
@@ -42,7 +46,7 @@ def refit(mail: Entity, allowed: Allowed, depth: int = 0) -> None:
             sections[number] = (
                 _fit_part(sections[number], allowed, depth, is_digest)
                 if is_part
-                else _blot(sections[number], allowed)
+                else _replace_unfit_bytes(sections[number], allowed)
             )
         mail.body = b"".join(sections)
     elif is_enclosed and depth < MOST_NESTED:
@@ -76,11 +80,14 @@ def _fit_part(data: bytes, allowed: Allowed, depth: int, in_digest: bool = False
     return bytes(part)
 
 
-def _blot(data: bytes, allowed: Allowed) -> bytes:
-    """Text outside any part has no encoding to change to, and no reader shows it."""
+def _replace_unfit_bytes(data: bytes, allowed: Allowed) -> bytes:
+    """Put a question mark for each byte that does not fit, in text that is outside any part.
+
+    Such text cannot declare an encoding, and no mail reader shows it.
+    """
     if _fits(data, allowed.eight_bit_body):
         return data
-    return _wrapped(data.translate(_BLOTS), 900)
+    return _wrapped(data.translate(_UNFIT_TO_QUESTION_MARKS), 900)
 
 
 def _wrapped(data: bytes, width: int) -> bytes:
@@ -127,7 +134,7 @@ def _fit_field(part: Entity, kind: bytes, lines: bytes, allowed: Allowed) -> byt
     if _fits(field, True):
         return field
     first, *rest = _BREAK.findall(field.replace(b"\r\n", b""))
-    return b"\r\n".join([first, *(each if each[:1] in b" \t" else b" " + each for each in rest), b""])
+    return b"\r\n".join([first, *(line if line[:1] in b" \t" else b" " + line for line in rest), b""])
 
 
 def _encode_field(kind: bytes, value: str) -> str:
@@ -141,7 +148,9 @@ def _encode_field(kind: bytes, value: str) -> str:
         with suppress(TypeError, ValueError):  # the standard parser trips over some broken parameters
             (main, _), *parameters = holder.get_params() or [("", "")]
             value = main + "".join(
-                headers.parameter(name, collapse_rfc2231_value(each)) for name, each in parameters if name
+                headers.parameter(name, collapse_rfc2231_value(parameter))
+                for name, parameter in parameters
+                if name
             )
         return value.encode("ascii", "replace").decode()
     try:

@@ -1,4 +1,7 @@
-"""What others tell mqd about mail that has left: bounces, complaints and providers' events."""
+"""This package reads what others report about mail that has left: bounces, complaints and providers' events.
+
+Every kind of report becomes a list of `Finding`s. Matching them to deliveries is the job of `mqd.feedback`.
+"""
 
 from enum import StrEnum
 
@@ -15,12 +18,12 @@ class Kind(StrEnum):
 
 
 class Finding(Struct, kw_only=True):
-    """What a report says of one recipient. All of its text is a stranger's."""
+    """What a report says about one recipient. All of its text comes from outside, and cannot be trusted."""
 
     kind: Kind
-    recipient: str | None = None  # as the mail was addressed, if the report tells that from a forwarding
+    recipient: str | None = None  # the original address, if the mail was forwarded and the report has both
     status: str | None = None  # like 5.1.1
     reason: str = ""  # one line, of 500 characters at most
     message_id: str | None = None  # of the mail that it is about, with its angle brackets
-    relay_ids: list[str] = []  # that the relay may have given in its 250
+    relay_ids: list[str] = []  # ids that the relay may have given in its 250
     addressed_to: list[str] = []  # the report's own recipients and the mail's return path

@@ -1,4 +1,8 @@
-"""Whether a failure means that an address does not exist. In doubt it does not: a person may be behind it."""
+"""Decides whether a failure means that the address does not exist, which makes it a hard bounce.
+
+The decision uses the status codes and the words of the remote server. A doubtful failure is soft, because a
+hard bounce suppresses the address, and a real person may be behind it.
+"""
 
 import re
 
@@ -16,7 +20,7 @@ _CONTINUATION = re.compile(r"(?<=\s)[45]\d\d[ -][45]\.\d\.\d{1,3}(?=\s)")
 
 # RFC 3463 3.2: no such mailbox, no such system, bad syntax, moved away. RFC 7505 4.1: null MX.
 _NO_ADDRESS = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10"}
-# RFC 3463 3.2 to 3.4: the sender's address, no room. RFC 7372 3: the sender's authentication.
+# RFC 3463 3.2 to 3.4: the sender's address, no space. RFC 7372 3: the sender's authentication.
 _NEVER_HARD = re.compile(r"5\.(?:1\.[78]|2\.[23]|3\.[14]|7\.2\d)")
 
 
@@ -25,10 +29,10 @@ def kind_of_failure(status: str | None, reason: str) -> Kind:
     reason = reason[:MOST_JUDGED]
     statuses = [*_STATUS.findall(reason), *_STATUS.findall((status or "")[:100])]
     said = _plain_words(reason)
-    if wordings.OTHER_CAUSE.search(said) or any(_NEVER_HARD.fullmatch(each) for each in statuses):
+    if wordings.OTHER_CAUSE.search(said) or any(_NEVER_HARD.fullmatch(code) for code in statuses):
         return Kind.SOFT
     reply_code = _REPLY_CODE.search(reason)
-    if any(each.startswith("4") for each in statuses) or (reply_code and reply_code[1].startswith("4")):
+    if any(code.startswith("4") for code in statuses) or (reply_code and reply_code[1].startswith("4")):
         return Kind.SOFT  # RFC 3463 3.1: whatever the words, the server expects it to pass
     # A server that took RCPT knew the mailbox, so a later "unknown user" is often its owner's filter.
     # Yahoo, though, looks its accounts up only then.
@@ -37,7 +41,7 @@ def kind_of_failure(status: str | None, reason: str) -> Kind:
     if wordings.NO_MAILBOX.search(said) or wordings.NO_DOMAIN.search(said):
         return Kind.HARD
     # The refusing server's own code comes first, as some relays report any refusal as 5.1.1.
-    telling = next((each for each in statuses if not each.endswith(".0.0")), "")
+    telling = next((code for code in statuses if not code.endswith(".0.0")), "")
     if telling == "5.4.1" and "recipient address rejected: access denied" in said:
         return Kind.HARD  # Exchange Online's words for an address that is not in its directory
     if telling.startswith("5.7.") or wordings.REFUSAL.search(said):
@@ -46,9 +50,9 @@ def kind_of_failure(status: str | None, reason: str) -> Kind:
 
 
 def status_in(text: str) -> str | None:
-    """The first enhanced status code (RFC 3463 2) that tells more than its class, else the first."""
+    """Give the first enhanced status code (RFC 3463 2), preferring a specific one to one such as 5.0.0."""
     found: list[str] = _STATUS.findall(text[:MOST_JUDGED])
-    return min(found, key=lambda each: each.endswith(".0.0"), default=None)
+    return min(found, key=lambda code: code.endswith(".0.0"), default=None)
 
 
 def has_code(text: str) -> bool:
@@ -57,11 +61,13 @@ def has_code(text: str) -> bool:
 
 def names_a_cause(text: str) -> bool:
     said = _plain_words(text[:MOST_JUDGED])
-    return any(each.search(said) for each in (wordings.OTHER_CAUSE, wordings.NO_MAILBOX, wordings.NO_DOMAIN))
+    return any(
+        pattern.search(said) for pattern in (wordings.OTHER_CAUSE, wordings.NO_MAILBOX, wordings.NO_DOMAIN)
+    )
 
 
 def _plain_words(reason: str) -> str:
-    """In lower case on one line, with @ for each name."""
+    """Give the text in lower case on one line, with @ in place of each address, host name and link."""
 
     def mask(name: re.Match[str]) -> str:
         is_exchange_error = name[0].startswith(("resolver.", "storedrv.", "queue.", "routing."))

@@ -1,4 +1,8 @@
-"""Parts a report into what the reporter wrote and the mail that it returns, whose words must not count."""
+"""Splits a report into what the reporting server wrote and the original mail that it returns.
+
+Only the headers of the returned mail are kept, so its text can never be taken for the cause of a failure. The
+size and the number of parts that are read are bounded.
+"""
 
 import html
 import re
@@ -65,7 +69,7 @@ class Layout:
         self.notice = self._before_returned("\n".join(plain).strip() or "\n".join(rich))[:MOST_NOTICE]
 
     def _before_returned(self, text: str) -> str:
-        """Keeps the headers of a mail that is quoted in the text, unless a part has given them."""
+        """Give the text up to any quoted mail. That mail's headers are kept, unless a part has given them."""
         quoted = _RETURNED_MAIL.search(text)
         if not quoted:
             return text
@@ -75,7 +79,7 @@ class Layout:
 
 
 def header(entity: Entity, name: bytes) -> str:
-    """The start of a field's text."""
+    """Give the decoded text of a field's first 1,000 bytes."""
     return words(entity.get(name)[:1000].decode(errors="replace"))
 
 

@@ -1,4 +1,7 @@
-"""Tells bounces that follow no standard, and automatic replies, from mail that a person wrote."""
+"""Recognises non-standard bounces and automatic replies, and tells them from mail that a person wrote.
+
+It goes by signs such as the sender, the subject and stock phrases, in several languages.
+"""
 
 import re
 
@@ -43,7 +46,11 @@ _PASSED_ON = re.compile(r"(?:re|fwd?|aw|wg|tr):", re.I)
 
 
 def is_bounce(report: Layout) -> bool:
-    """No one mark is enough: a postmaster also writes by hand, and people write about bounces."""
+    """Say whether the mail is a bounce.
+
+    Without a header that says so, several signs must agree. A postmaster also writes by hand, and people
+    write about bounces.
+    """
     mail = report.mail
     subject = header(mail, b"subject")
     if mail.get(b"x-failed-recipients") or mail.parameter(b"report-type").lower() == b"delivery-status":

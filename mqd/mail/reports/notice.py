@@ -1,4 +1,8 @@
-"""Finds the recipients in the text that a bounce has for people, and what it says of each."""
+"""Reads the notice of a bounce, which is the text that is written for people.
+
+It finds the failed recipients there, and the passage that gives the reason for each. This is needed when a
+bounce has no status fields, or when they give no reason.
+"""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +29,7 @@ def addresses_in(text: str) -> list[str]:
 
 
 def sole_addressee(report: Layout) -> str | None:
-    """Of the returned mail. Among several there is no telling whom the report is about."""
+    """Give the recipient of the returned mail, if it has just one. With several, any of them may be meant."""
     found = addresses_in(f"{header(report.returned, b'to')} {header(report.returned, b'cc')}")
     return found[0] if len(found) == 1 else None
 
@@ -52,12 +56,15 @@ def recipients_in(report: Layout) -> list[str]:
 
 
 def reasons_in(notice: str, recipients: list[str]) -> dict[str, str]:
-    """By the address in lower case. A passage runs from a line that names a recipient to the next such."""
-    passages: dict[str, list[list[str]]] = {each.lower(): [] for each in recipients}
+    """Give the reason for each recipient, keyed by its address in lower case.
+
+    A recipient's passage runs from a line that names it to the next line that names a recipient.
+    """
+    passages: dict[str, list[list[str]]] = {address.lower(): [] for address in recipients}
     lines: list[str] = []
     opening, current = lines, None
     for line in notice.splitlines():
-        named = next((each for each in addresses_in(line.lower()) if each in passages), None)
+        named = next((address for address in addresses_in(line.lower()) if address in passages), None)
         # Within a paragraph, a server's reply often repeats the address.
         if named and (named != current or not lines[-1].strip()):
             current, lines = named, []
@@ -69,7 +76,7 @@ def reasons_in(notice: str, recipients: list[str]) -> dict[str, str]:
     # With one recipient the cause may stand anywhere, even before the address.
     whole = [_joined(notice.splitlines())] if len(passages) <= 1 else []
     # Some servers give the true cause first, and then a stock "user unknown".
-    state = "".join(f"{each}: " for each in _MAILBOX_STATE.findall(_joined(opening))[:1])
+    state = "".join(f"{phrase}: " for phrase in _MAILBOX_STATE.findall(_joined(opening))[:1])
     return {
         key: state + max([*_readings(found[:5]), *whole], key=_worth, default="")
         for key, found in passages.items()
@@ -84,9 +91,9 @@ def _readings(passages: list[list[str]]) -> Iterator[str]:
 
 
 def _joined(lines: list[str]) -> str:
-    return " ".join(" ".join(each for each in lines if not _OTHER_FIELD.match(each)).split())[:MOST_JUDGED]
+    return " ".join(" ".join(line for line in lines if not _OTHER_FIELD.match(line)).split())[:MOST_JUDGED]
 
 
 def _worth(passage: str) -> tuple[bool, bool]:
-    """A server's reply counts for more than the reporter's guesses at what it means."""
+    """Rank a passage. A server's reply counts for more than the reporter's guess at what it means."""
     return has_code(passage), names_a_cause(passage)

@@ -1,4 +1,8 @@
-"""Reads one mail as a delivery report, a complaint or an automatic reply."""
+"""Reads one mail as a delivery report, a complaint or an automatic reply.
+
+`parse` takes any bytes. It uses the standard fields of RFC 3464 and RFC 5965 where a report has them, and
+otherwise the text that is written for people.
+"""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +31,7 @@ Fields = list[tuple[str, str]]
 
 
 def parse(data: bytes) -> list[Finding]:
-    """What the mail says of each recipient; nothing if it is an ordinary mail."""
+    """Give what the mail says about each recipient. An ordinary mail gives an empty list."""
     report = Layout(data)
     is_bounce = bool(report.status_fields) or marks.is_bounce(report)
     # With broken MIME, or none, the fields stand in the text.
@@ -44,8 +48,12 @@ def parse(data: bytes) -> list[Finding]:
         return []
     message_id, relay_ids = _message_id(report), _relay_ids(report, fields)
     addressed_to = _addressed_to(report, fields)
-    for each in findings:
-        each.message_id, each.relay_ids, each.addressed_to = message_id, [*relay_ids], [*addressed_to]
+    for finding in findings:
+        finding.message_id, finding.relay_ids, finding.addressed_to = (
+            message_id,
+            [*relay_ids],
+            [*addressed_to],
+        )
     return findings
 
 
@@ -65,8 +73,8 @@ def _complaints(report: Layout, fields: Fields) -> list[Finding]:
     recipients = addresses_in(named or header(report.returned, b"x-hmxmroriginalrecipient"))
     reason = _as_reason(dict(fields).get("feedback-type", "abuse"))
     return [
-        Finding(kind=Kind.COMPLAINT, recipient=each, reason=reason)
-        for each in dict.fromkeys(recipients) or [sole_addressee(report)]
+        Finding(kind=Kind.COMPLAINT, recipient=recipient, reason=reason)
+        for recipient in dict.fromkeys(recipients) or [sole_addressee(report)]
     ]
 
 
@@ -159,7 +167,7 @@ def _message_id(report: Layout) -> str | None:
 def _relay_ids(report: Layout, fields: Fields) -> list[str]:
     ids = [value for name, value in fields if name.endswith(("-queue-id", "original-envelope-id"))]
     ids.append(header(report.mail, b"x-postfix-queue-id"))
-    return list(dict.fromkeys(each for each in ids if 0 < len(each) <= 200))[:MOST_IDS]
+    return list(dict.fromkeys(relay_id for relay_id in ids if 0 < len(relay_id) <= 200))[:MOST_IDS]
 
 
 def _addressed_to(report: Layout, fields: Fields) -> list[str]:

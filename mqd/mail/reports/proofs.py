@@ -1,4 +1,8 @@
-"""Whether a webhook request comes from the provider that it claims to."""
+"""Authenticates the webhook requests of mail providers.
+
+Mailgun and SendGrid sign their requests, and an old signature is refused. SES and Postmark send a password by
+Basic authentication.
+"""
 
 import base64
 import hashlib
@@ -63,9 +67,9 @@ def check_secret(provider: str, secret: str) -> None:
 
 
 def replay_token(provider: str, body: bytes) -> str | None:
-    """What must not come again with another body, for as long as its timestamp is accepted.
+    """Give the token that the caller must not accept again with another body, while its timestamp is valid.
 
-    Mailgun signs a timestamp and a token but not the event, so one request's proof fits any event.
+    Mailgun signs a timestamp and a token but not the event, so one request's signature would fit any event.
     """
     proof = _mailgun_proof(body) if provider == "mailgun" else None
     return proof.token if proof else None

@@ -1,4 +1,7 @@
-"""How mail servers word the causes of failure. These match lower-case text that has @ for each name."""
+"""Lists the phrases in which mail servers give the cause of a failure. `judge.py` weighs them.
+
+The patterns match lower-case text that has @ in place of each address, host name and link.
+"""
 
 import re
 
@@ -37,7 +40,7 @@ OTHER_CAUSE = any_of(
     r"\b(?:spf|dkim|dmarc|ube|uce|starttls|tls)\b|authenticat|authrequired|authori[sz]|password|credential",
     r"spam|virus|malware|phish|polic(?:y|ies)|content|attachment|\bheaders? |\burls?\b|спам",
     r"relay(?:ing)? (?:access )?(?:denied|not |prohibited)|(?:to|not|no|n't) relay",
-    # room
+    # a full mailbox, or another limit
     r"quota|\bfull\b|mailboxfull|storage|disk space|insufficient|too (?:large|big|many)|exceed|\blimit",
     r"\bvoll\b|pleine|\bllen[oa]\b|\bcheia\b|\bpiena\b|переполнен|容量|いっぱい|已满",
     # a mailbox that may come back

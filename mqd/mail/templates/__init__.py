@@ -1,4 +1,8 @@
-"""Liquid templates: what the rest of mqd needs to know of them without parsing one."""
+"""This package renders Liquid templates in a sandbox.
+
+This module has what callers need without parsing a template. `template.py` is the entry point for parsing and
+rendering. Every mistake in a template or its values raises `TemplateError`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,5 +32,5 @@ def may_be_template(content: Content) -> bool:
 def values_for(
     shared: Mapping[str, Any], address: str, name: str | None, own: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A recipient's own values outrank the shared ones, and those its address and name."""
+    """Merge a recipient's values. Its own override the shared ones, and both override `email` and `name`."""
     return {"email": address, "name": name, **shared, **own}

@@ -1,4 +1,7 @@
-"""What went wrong in a template, where, and what people usually meant."""
+"""Turns an error from Liquid into a `TemplateError` that a user can act on.
+
+The message names the field and the line, quotes the tag, and gives a hint for common mistakes.
+"""
 
 import re
 
@@ -9,7 +12,7 @@ from mqd.mail.templates.meter import NoValue
 
 _TAG = re.compile(r"\{[{%].{0,70}?(?:[%}]\}|\Z)|.{0,70}", re.DOTALL)
 
-# By what the tag at fault holds.
+# Each hint is given if its pattern is found in the faulty tag.
 _HINTS = [
     (re.compile(pattern), hint)
     for pattern, hint in (

@@ -1,6 +1,8 @@
-"""Bounds what one rendering may cost. A step is about a microsecond or two of work, or 256 characters.
+"""Bounds what one rendering may cost.
 
-python-liquid's own limits miss filters, comparisons and `case`, so every read, filter and block pays here.
+Cost is counted in steps. A step is a microsecond or two of work, or 256 characters. python-liquid's own
+limits miss filters, comparisons and `case`, so every read, filter and block is charged here. This leans on
+python-liquid's internals, which tests/test_libraries.py checks.
 """
 
 import re
@@ -52,7 +54,7 @@ class NoValue(LiquidError):
 
 
 class Meter(RenderContext):
-    """`steps` is what is left."""
+    """A render context that charges for each read and filter. `steps` is what may still be spent."""
 
     __slots__ = ("steps",)
     steps: int
@@ -89,8 +91,8 @@ class Meter(RenderContext):
         return Missing([f"the result of {name}"], token) if result is None else result
 
 
-class Toll(Node):
-    """Stands first in a block, and pays for one pass through it."""
+class BlockCharge(Node):
+    """A node that is put first in a block, and charges for each pass through that block."""
 
     def __init__(self, token: Token, steps: int) -> None:
         super().__init__(token)
@@ -113,7 +115,10 @@ def _weight(value: object) -> int:
 
 
 def _check_arguments(name: str, values: tuple[Any, ...], token: Token | None) -> None:
-    """Liquid would read "1,300" as 0, and guess which part of 05/03/2030 is the month."""
+    """Refuse what Liquid would silently misread.
+
+    It reads "1,300" as 0, and guesses the month of 05/03/2030.
+    """
     if name in ARITHMETIC:
         for value in values:
             if not isinstance(value, int | float) and not NUMBER.fullmatch(str(value)):
@@ -134,7 +139,7 @@ def _check_arguments(name: str, values: tuple[Any, ...], token: Token | None) ->
 
 
 def _extra_cost(name: str, values: tuple[Any, ...]) -> int:
-    """For the filters whose work or result can be far larger than what they are given."""
+    """Give the extra steps of a filter whose work or result can be far larger than its input."""
     left = values[0]
     if name == "replace" and len(values) == 3:
         return (str(left).count(str(values[1])) * len(str(values[2]))) // CHARS_PER_STEP

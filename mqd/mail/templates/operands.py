@@ -1,5 +1,8 @@
-"""Stand-ins that go round parts of a parsed template, where plain Liquid would quietly give a wrong
-result."""
+"""Wraps expressions of a parsed template, where plain Liquid would silently give a wrong result.
+
+Most of these cases come from recipient files, in which every cell is text and an empty cell is a missing
+value. `sandbox.py` puts the wrappers into the syntax tree.
+"""
 
 from typing import Any
 
@@ -30,7 +33,7 @@ class OrMissing(Literal[Any]):
         return other is None or bool(self.value == other)
 
 
-class _Around(Literal[Expression]):
+class _Wrapper(Literal[Expression]):
     def __init__(self, inner: Expression) -> None:
         super().__init__(inner.token, inner)
 
@@ -38,8 +41,8 @@ class _Around(Literal[Expression]):
         return str(self.value)
 
 
-class Required(_Around):
-    """What a loop with no `else` runs over."""
+class Required(_Wrapper):
+    """Fails if a value is missing. It wraps the list of a loop that has no `else`."""
 
     def evaluate(self, context: RenderContext) -> object:
         if type(found := self.value.evaluate(context)) is Missing:
@@ -47,19 +50,21 @@ class Required(_Around):
         return found
 
 
-class Printable(_Around):
+class Printable(_Wrapper):
+    """Fails if an output tag would print an object, or a list that is not flat."""
+
     def evaluate(self, context: RenderContext) -> object:
         found = self.value.evaluate(context)
         if isinstance(found, dict | list) and any(
-            each is None or isinstance(each, dict | list)
-            for each in (found if isinstance(found, list) else [found])
+            item is None or isinstance(item, dict | list)
+            for item in (found if isinstance(found, list) else [found])
         ):
             raise LiquidError("this is an object or a list of them; name the part to print", token=self.token)
         return found
 
 
-class AsNumber(_Around):
-    """A cell is text, and "90" would be more than "100"."""
+class AsNumber(_Wrapper):
+    """Reads numeric text as a number. Compared as text, "90" would be more than "100"."""
 
     def evaluate(self, context: RenderContext) -> object:
         found = self.value.evaluate(context)
@@ -68,8 +73,8 @@ class AsNumber(_Around):
         return found
 
 
-class AsFlag(_Around):
-    """A spreadsheet writes FALSE, which as text would be true."""
+class AsFlag(_Wrapper):
+    """Reads the texts TRUE and FALSE as booleans. As text, a spreadsheet's FALSE would count as true."""
 
     def evaluate(self, context: RenderContext) -> object:
         found = self.value.evaluate(context)
@@ -83,7 +88,7 @@ def or_missing(side: Expression) -> Expression:
 
 
 def like(side: Expression, *others: Expression) -> Expression:
-    """`side`, read as the kind of thing that it is tested against."""
+    """Wrap `side` so that it is read as a number or a boolean, if it is compared with those."""
     if all(isinstance(other, IntegerLiteral | FloatLiteral) for other in others):
         return AsNumber(side)
     return AsFlag(side) if all(isinstance(other, TrueLiteral | FalseLiteral) for other in others) else side

@@ -1,4 +1,9 @@
-"""One Liquid text, parsed in a dialect that cannot reach outside its values or run long."""
+"""Parses and renders one Liquid text, in a dialect that can read only its values and cannot run for long.
+
+Tags that read files are removed, and only the listed filters exist. After parsing, one walk over the syntax
+tree notes which values the text reads, and inserts the charges of `meter.py` and the wrappers of
+`operands.py`. This leans on python-liquid's internals, which tests/test_libraries.py checks.
+"""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +24,7 @@ from liquid.exceptions import LiquidError
 from liquid.filter import string_filter
 
 from mqd.mail.templates import TemplateError, errors, has_syntax, operands
-from mqd.mail.templates.meter import ARITHMETIC, CHARS_PER_STEP, Meter, Toll
+from mqd.mail.templates.meter import ARITHMETIC, CHARS_PER_STEP, BlockCharge, Meter
 from mqd.mail.templates.shortcuts import Printed, Remembered
 from mqd.shortage import is_shortage
 
@@ -102,7 +107,7 @@ class Text:
             except (LiquidError, RecursionError) as error:
                 _raise_any_shortage(error)
                 raise errors.explain(field, source, error) from None
-        self.statics.update(each for each in self._plan if isinstance(each, str))
+        self.statics.update(item for item in self._plan if isinstance(item, str))
 
     def render(self, values: Mapping[str, Any], steps: int) -> tuple[list[str], int]:
         """Gives the result in segments, and the steps that are left."""
@@ -125,7 +130,7 @@ class Text:
             except Exception as error:  # filters let Python's own errors through
                 _raise_any_shortage(error)
                 raise errors.explain(self._field, self._source, error, node.token.start_index) from None
-            # Only a cheap result, so that no limit depends on what is remembered.
+            # A remembered result costs no steps. Only cheap ones are kept, so limits hardly change.
             if isinstance(shortcut, Remembered) and before - meter.steps <= _CHEAP:
                 shortcut.learn(values, segments[start:])
         return segments, meter.steps if meter else steps
@@ -155,13 +160,16 @@ class Text:
         if (
             not name
             or len(filters) > 2
-            or any(each.args or each.name not in _TAKE_NOTHING for each in filters)
+            or any(call.args or call.name not in _TAKE_NOTHING for call in filters)
         ):
             return None
-        return Printed(name, [self._template.env.filters[each.name] for each in filters], self._html)
+        return Printed(name, [self._template.env.filters[call.name] for call in filters], self._html)
 
     def _check_tags(self) -> None:
-        """python-liquid's lexer takes quadratic time over tags that are long or never closed."""
+        """Refuse tags that are very long or never closed.
+
+        python-liquid's lexer takes quadratic time on them.
+        """
         source, start, count = self._source, 0, 0
         if len(source) > MAX_SIZE:
             raise self._error(f"a template may have {MAX_SIZE:,} characters", None)
@@ -180,7 +188,7 @@ class Text:
                 start = end.end()
 
     def _prepare(self, node: Node, captured: bool = False) -> int:
-        """Note what the node reads, and put a toll in its blocks. Gives its own cost in steps."""
+        """Note what the node reads, and put a charge in each of its blocks. Gives its own cost in steps."""
         if isinstance(node, ContentNode):
             self.statics.add(node.text)
             return len(node.text) // CHARS_PER_STEP
@@ -199,12 +207,15 @@ class Text:
         children = node.children(cast(RenderContext, None), include_partials=False)
         inner = sum(self._prepare(child, captured or isinstance(node, CaptureNode)) for child in children)
         if isinstance(node, BlockNode):
-            node.nodes.insert(0, Toll(node.token, 2 + inner + len(node.nodes) // 4))
+            node.nodes.insert(0, BlockCharge(node.token, 2 + inner + len(node.nodes) // 4))
             return 0
         return steps + inner
 
     def _survey(self, expression: Expression, harmless: bool) -> int:
-        """`harmless`: only the presence of a value that stands here matters."""
+        """Note the values that an expression reads, wrap its operands, and give its cost in steps.
+
+        `harmless` means that a value in this place can cause an error only by being missing.
+        """
         if isinstance(expression, RangeLiteral):
             raise LiquidError("ranges such as (1..5) are not allowed; pass a list", token=expression.token)
         parts = [(child, False) for child in expression.children()]
@@ -234,16 +245,19 @@ class Text:
         return isinstance(expression, Path) + sum(max(1, self._survey(*part)) for part in parts)
 
     def _check_filters(self, expression: FilteredExpression) -> bool:
-        """Says whether all of them are total."""
+        """Refuse unknown filters.
+
+        Say whether all the filters are total, which means that no text makes them fail.
+        """
         filters = expression.filters or []
-        for each in filters:
-            if each.name not in self._template.env.filters:
-                raise LiquidError(f"there is no filter named {each.name}", token=each.token)
-            if each.name == "date":
+        for call in filters:
+            if call.name not in self._template.env.filters:
+                raise LiquidError(f"there is no filter named {call.name}", token=call.token)
+            if call.name == "date":
                 self._stateful.add("")
-            if each.name != "default" and any(hasattr(argument, "name") for argument in each.args):
-                raise LiquidError(f"{each.name} takes no named arguments", token=each.token)
-        return all(each.name in _TOTAL_FILTERS for each in filters)
+            if call.name != "default" and any(hasattr(argument, "name") for argument in call.args):
+                raise LiquidError(f"{call.name} takes no named arguments", token=call.token)
+        return all(call.name in _TOTAL_FILTERS for call in filters)
 
     def _error(self, problem: str, position: int | None) -> TemplateError:
         return errors.at(self._field, self._source, problem, position)

@@ -1,4 +1,8 @@
-"""Ways round the interpreter for the common tags. Each gives segments, or None to leave the tag to it."""
+"""Renders the commonest tags without Liquid's interpreter.
+
+This stays because a personalised list is sent 1.45 times as fast with it. A shortcut's `find` gives the same
+segments as the interpreter would, or None to leave the tag to the interpreter.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +17,7 @@ _NEEDS_ESCAPING = re.compile(r"""[<>&"']""").search
 
 
 class Printed:
-    """`{{ name | filter }}`, where the value is a short text and the filters cannot fail on one."""
+    """Renders `{{ name | filter }}`, where the value is a short text and the filters cannot fail on one."""
 
     def __init__(self, name: str, filters: list[Callable[[str], str]], html: bool) -> None:
         self._name = name
@@ -32,7 +36,9 @@ class Printed:
 
 
 class Remembered:
-    """A tag that depends on its values alone, such as `{% if plan == "gold" %}`, where they are few."""
+    """Keeps the first few results of a tag that depends only on its values, such as `{% if plan == "gold"
+    %}`.
+    """
 
     def __init__(self, names: set[str]) -> None:
         self._names = tuple(names)
@@ -48,5 +54,5 @@ class Remembered:
         if len(self._results) < _REMEMBERED:
             key = tuple(map(values.get, self._names))
             # No numbers: 1, 1.0 and true are one key to Python, and three results to Liquid.
-            if all(each is None or (type(each) is str and len(each) < CHARS_PER_STEP) for each in key):
+            if all(value is None or (type(value) is str and len(value) < CHARS_PER_STEP) for value in key):
                 self._results[key] = segments

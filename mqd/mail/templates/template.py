@@ -1,4 +1,8 @@
-"""A mail's subject, body and HTML as one template, with one allowance of work."""
+"""Renders a mail's subject, body and HTML as one template, which has one budget of steps.
+
+This module also owns the cache of parsed templates, because an app sends the same few again and again.
+`parse` and `recall` may be called from any thread.
+"""
 
 import re
 from collections.abc import Mapping
@@ -52,7 +56,11 @@ class Template:
         self._outlines_size = 0
 
     def render(self, values: Mapping[str, Any], *, lenient: bool = False) -> Rendered:
-        """Checks try one of each kind of recipient, so at sending time the limits are `lenient`."""
+        """Render one recipient's copy, or raise TemplateError.
+
+        Accepting tries only one recipient of each kind, and another may cost more. So sending is `lenient`,
+        which makes the limits four times as high.
+        """
         steps = 4 * STEPS if lenient else STEPS
         segments, left = self._subject.render(values, steps)
         subject, html = "".join(segments), None
@@ -66,19 +74,24 @@ class Template:
         return Rendered(subject, body, html, steps - left)
 
     def _derive(self, html: list[str], steps: int) -> tuple[list[str], int]:
-        """Escaped values cannot change a page's structure, so one conversion serves many copies."""
+        """Derive the text body from rendered HTML.
+
+        Escaped values cannot change the structure of a page. So the page is converted once with placeholders,
+        and that outline serves every copy of the same shape.
+        """
         numbers: dict[str, int] = {}
         fixed = self._html.statics if self._html else ()
         shape = tuple(
-            each
-            if each in fixed or not each or _MARKUP.search(each)
-            else numbers.setdefault(each, len(numbers))
-            for each in html
+            segment
+            if segment in fixed or not segment or _MARKUP.search(segment)
+            else numbers.setdefault(segment, len(numbers))
+            for segment in html
         )
         outline = self._outlines.get(shape)
         if outline is None:
             page = "".join(
-                f"\0{each}\0" if isinstance(each, int) else each.replace("\0", "") for each in shape
+                f"\0{segment}\0" if isinstance(segment, int) else segment.replace("\0", "")
+                for segment in shape
             )
             if (tags := page.count("<")) > _MOST_HTML_TAGS:
                 problem = f"no text can be derived from over {_MOST_HTML_TAGS:,} HTML tags; give a body"
@@ -105,7 +118,7 @@ def _texts(content: Content) -> tuple[str, str | None, str | None]:
 
 
 def recall(content: Content) -> Template | None:
-    """An app sends the same few templates again and again."""
+    """Give the parsed template if it is in the cache."""
     with _lock:
         return _recent.get(_texts(content))
 

@@ -1,1 +1,1 @@
-"""The beanstalkd protocol, as a door onto users' jobs. It has no way to reach mail."""
+"""This package serves users' jobs by the beanstalkd protocol. It has no login, and no way to reach mail."""

@@ -1,4 +1,8 @@
-"""One client's socket: cuts its bytes into commands and bodies, and runs them one at a time."""
+"""Owns one client's socket, and splits its bytes into commands and job bodies.
+
+Commands run one at a time, so replies are in order. Reading pauses when a client sends far ahead or does not
+read its replies, so its memory is bounded. `session.py` implements the commands.
+"""
 
 import asyncio
 import logging
@@ -19,18 +23,20 @@ _READ_AHEAD = 256 << 10
 
 
 class Connection(asyncio.Protocol):
-    """A command gives its reply, or None if it will call `finish` with it."""
+    """A subclass implements `run`, which returns the reply, or None if it will pass the reply to `finish`
+    later.
+    """
 
     def __init__(self, slot: Slot, incidents: Incidents) -> None:
         self.is_busy = False
-        self.has_ended = False  # it will send no more, but may still read
+        self.has_ended = False  # the client will send no more, but may still read
         self.transport: asyncio.Transport
         self._slot = slot
         self._incidents = incidents
         self._buffer = bytearray()
         self._body: tuple[int, Callable[[bytes], bytes | None]] | None = None
         self._skipping: tuple[int, bytes] | None = None
-        self._in_long_line = self._is_clogged = self._is_paused = False
+        self._in_long_line = self._is_write_blocked = self._is_paused = False
         self._task: asyncio.Task[None] | None = None
 
     def run(self, command: str, arguments: list[Any]) -> bytes | None:
@@ -51,19 +57,19 @@ class Connection(asyncio.Protocol):
             self._buffer = bytearray()
             self.skip_body(left, self.failure(error))
             self._buffer += data
-        self._go_on()
+        self._process_buffer()
 
     def eof_received(self) -> bool:
         self.has_ended = True
-        self._go_on()
+        self._process_buffer()
         return True
 
     def pause_writing(self) -> None:
-        self._is_clogged = True
+        self._is_write_blocked = True
 
     def resume_writing(self) -> None:
-        self._is_clogged = False
-        self._go_on()
+        self._is_write_blocked = False
+        self._process_buffer()
 
     def read_body(self, size: int, then: Callable[[bytes], bytes | None]) -> bytes:
         self._body = size, then
@@ -88,8 +94,8 @@ class Connection(asyncio.Protocol):
         if not self.transport.is_closing():
             self.transport.write(reply)
             if self._buffer or self.has_ended:
-                # Not at once: this may be a commit's callback, and the others' must not wait.
-                asyncio.get_running_loop().call_soon(self._go_on)
+                # This may be a commit's callback. Go on later, so that other callbacks need not wait.
+                asyncio.get_running_loop().call_soon(self._process_buffer)
 
     def failure(self, error: Exception) -> bytes:
         """Give the reply to a command that raised `error`."""
@@ -103,9 +109,9 @@ class Connection(asyncio.Protocol):
         log.error("a beanstalk command failed", exc_info=error)
         return b"INTERNAL_ERROR\r\n"
 
-    def _go_on(self) -> None:
+    def _process_buffer(self) -> None:
         transport = self.transport
-        while self._buffer and not (self.is_busy or self._is_clogged or transport.is_closing()):
+        while self._buffer and not (self.is_busy or self._is_write_blocked or transport.is_closing()):
             try:
                 if not self._step():
                     break
@@ -114,7 +120,7 @@ class Connection(asyncio.Protocol):
                 transport.write(self.failure(error))
         if not (self._buffer or self.has_ended or self._is_paused):
             return
-        is_held_up = self.is_busy or self._is_clogged
+        is_held_up = self.is_busy or self._is_write_blocked
         if self.has_ended and not is_held_up:
             transport.close()
         elif (
@@ -124,7 +130,7 @@ class Connection(asyncio.Protocol):
             transport.pause_reading() if self._is_paused else transport.resume_reading()
 
     def _step(self) -> bool:
-        """Says whether enough had arrived."""
+        """Handle the next command or body in the buffer. Returns False if it has not all arrived."""
         buffer, reply = self._buffer, None
         if self._body:
             size, then = self._body

@@ -1,4 +1,8 @@
-"""Reads a command line. Where beanstalkd is laxer than its protocol document, so is this."""
+"""Parses a command line into the command's name and its typed arguments.
+
+A bad line raises `Malformed` with the reply that beanstalkd would give. Where beanstalkd accepts more than
+its protocol document allows, so does this parser.
+"""
 
 import re
 from collections.abc import Callable
@@ -61,7 +65,7 @@ _is_http = re.compile(rb"[A-Z]+ .* HTTP/1\.\d|Host: .*").fullmatch
 
 
 class Malformed(Exception):
-    """Its argument is the reply."""
+    """A command line cannot be parsed. The exception's argument is the reply to send."""
 
 
 def parse(line: bytes) -> tuple[str, list[Any]]:

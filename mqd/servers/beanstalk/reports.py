@@ -1,4 +1,7 @@
-"""The YAML that `stats` and `list` commands give. Clients expect every key that beanstalkd has."""
+"""Writes the YAML replies of the `stats` and `list` commands.
+
+Clients expect every key that beanstalkd has, so a key that means nothing in mqd is given with a fixed value.
+"""
 
 import os
 import resource
@@ -24,7 +27,7 @@ _BINLOG = ("oldest-index", "current-index", "records-migrated", "records-written
 
 @dataclass
 class Tally:
-    """What the door counts of its own clients."""
+    """The counts that this server keeps of its own clients."""
 
     started_at: int
     id: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -114,7 +117,7 @@ def _job_counts(tubes: Sequence[Tube]) -> dict[str, object]:
 
 
 def _whole_seconds(left: int) -> int:
-    """That are left, of which a moment has always gone."""
+    """Round the time left down as beanstalkd does, where a fresh delay of 5 seconds shows as 4."""
     return max(0, left - 1) // SECOND
 
 

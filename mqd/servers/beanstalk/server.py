@@ -1,4 +1,7 @@
-"""Listens for the beanstalkd protocol, on TCP or a Unix socket."""
+"""Listens for the beanstalkd protocol, on TCP or a Unix socket, and owns the set of open sessions.
+
+When the server stops, a command that is being committed has five seconds to get its reply.
+"""
 
 import asyncio
 import logging
@@ -60,7 +63,10 @@ async def serve(
 
 @contextmanager
 def _unix_socket(path: Path, mode: int) -> Iterator[socket.socket]:
-    """Takes the place of a socket that a crash left, but not of a live one, as asyncio would."""
+    """Bind a Unix socket.
+
+    It replaces one that a crash left, but never a live one, which asyncio would replace.
+    """
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         try:

@@ -1,4 +1,9 @@
-"""The commands, each as a verb on jobs."""
+"""Translates each beanstalkd command into a call on `mqd.jobs`.
+
+A session owns what the protocol ties to a connection: the tube that it uses, the tubes that it watches, and
+the jobs that it has reserved. Those jobs are given back when the connection ends. INSERTED is sent only after
+the job has been committed.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -63,10 +68,10 @@ class Session(Connection):
         self._sessions.discard(self)
         self._tally.current.subtract(self._roles)
         self._stop_waiting()
-        self._let_go()
-        self._part(self._used, self._tally.using)
+        self._give_back_reserved()
+        self._leave(self._used, self._tally.using)
         for tube in self._watched:
-            self._part(tube, self._tally.watching)
+            self._leave(tube, self._tally.watching)
 
     def stop(self) -> None:
         """A change that is being committed still gets its reply."""
@@ -99,7 +104,7 @@ class Session(Connection):
 
     def _use(self, name: str) -> bytes:
         old, self._used = self._used, self._join(name, self._tally.using)
-        self._part(old, self._tally.using)
+        self._leave(old, self._tally.using)
         return self._list_tube_used()
 
     def _watch(self, name: str) -> bytes:
@@ -111,11 +116,10 @@ class Session(Connection):
         if (tube := self._jobs.ledger.tubes.get(name)) and tube in self._watched:
             if len(self._watched) == 1:
                 return b"NOT_IGNORED\r\n"
-            self._watched[self._watched.index(tube)] = self._watched[
-                -1
-            ]  # beanstalkd lists them in this order
+            # The last tube takes its place, because beanstalkd lists them in that order.
+            self._watched[self._watched.index(tube)] = self._watched[-1]
             self._watched.pop()
-            self._part(tube, self._tally.watching)
+            self._leave(tube, self._tally.watching)
         return b"WATCHING %d\r\n" % len(self._watched)
 
     def _reserve(self, seconds: int = -1) -> bytes | None:
@@ -153,7 +157,7 @@ class Session(Connection):
             job = await self._jobs.reserve_by_id(job_id, self._held)
             reply = self._with_payload(b"RESERVED", job)
             if self not in self._sessions:
-                self._let_go()
+                self._give_back_reserved()
             return reply
 
         self._take_role("workers")
@@ -275,7 +279,7 @@ class Session(Connection):
         counts[name] = counts.get(name, 0) + 1
         return tube
 
-    def _part(self, tube: Tube, counts: dict[str, int]) -> None:
+    def _leave(self, tube: Tube, counts: dict[str, int]) -> None:
         counts[tube.name] -= 1
         if not counts[tube.name]:
             del counts[tube.name]
@@ -286,7 +290,7 @@ class Session(Connection):
             self._jobs.waiting.cancel(self._waiter)
             self._waiter = None
 
-    def _let_go(self) -> None:
+    def _give_back_reserved(self) -> None:
         holds = self._jobs.holds
         for hold in list(self._held.values()):
             holds.end(hold) if self.is_stopping else holds.abandon(hold)

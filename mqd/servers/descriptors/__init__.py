@@ -1,1 +1,1 @@
-"""Shares the process's file descriptors between its own work and its clients."""
+"""This package shares the process's file descriptors between mqd's own work and its clients."""

@@ -1,7 +1,7 @@
 """The one owner of the file descriptors that clients may use, at all servers together.
 
 A connection counts from the moment that it is accepted until its socket is closed, so TLS handshakes and
-unsent replies count too. While there is room, nothing is closed. When there is none:
+unsent replies count too. While descriptors are free, nothing is closed. When none is:
 
 - A new client takes the place of the connection that has been idle longest, if that has been idle for a
   second. The server with the most connections gives one up first.
@@ -125,7 +125,7 @@ class DescriptorBudget:
         self._shares.append(Share(name, most, self._closing, self.clock))
         return self._shares[-1]
 
-    def make_room(self, share: Share, *, has_waited: bool) -> bool:
+    def admit(self, share: Share, *, has_waited: bool) -> bool:
         """Say whether the server may accept a connection now, closing an idle one if that is needed.
 
         A server that is flooded should close its own connections and not those of a smaller one. So a smaller

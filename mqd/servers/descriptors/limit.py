@@ -41,7 +41,9 @@ def left_for_clients(config: Config, inherited: int) -> int:
     if limit == resource.RLIM_INFINITY:
         limit = 1 << 20
     relays = [relay for relay in config.relays if relay.local]
-    for_relays = sum(_PER_RELAY + each.connections * (_PER_COMMAND if each.command else 1) for each in relays)
+    for_relays = sum(
+        _PER_RELAY + relay.connections * (_PER_COMMAND if relay.command else 1) for relay in relays
+    )
     own = inherited + _FIXED + for_relays + _PER_WEBHOOK * len(config.webhooks)
     if limit < (needed := own + _FEWEST_FOR_CLIENTS):
         fewer = ", or lower the relays' `connections`" if for_relays > _FIXED else ""

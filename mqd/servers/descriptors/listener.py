@@ -1,4 +1,4 @@
-"""Accepts a server's connections, one at a time and only when the budget has room.
+"""Accepts a server's connections, one at a time and only when the budget allows it.
 
 uvloop's own server accepts every waiting connection before Python hears of the first, which can use up all
 descriptors in one burst. Here a client that does not fit yet waits in the kernel's backlog, where it costs
@@ -65,9 +65,9 @@ class Listener:
         self._opening: set[asyncio.Task[None]] = set()
         self._retry: asyncio.TimerHandle | None = None
         self._full_since: int | None = None
-        for each in sockets:
-            each.setblocking(False)
-            each.listen(_BACKLOG)
+        for listening in sockets:
+            listening.setblocking(False)
+            listening.listen(_BACKLOG)
         self._resume()
 
     def close(self) -> None:
@@ -75,20 +75,20 @@ class Listener:
         if self._retry:
             self._retry.cancel()
         while self._sockets:
-            self._loop.remove_reader((each := self._sockets.pop()).fileno())
-            each.close()
+            self._loop.remove_reader((listening := self._sockets.pop()).fileno())
+            listening.close()
         for task in self._opening:
             task.cancel()
 
     def _resume(self) -> None:
-        for each in self._sockets:
+        for listening in self._sockets:
             waiting = select.poll()
-            waiting.register(each, select.POLLIN)
-            self._loop.add_reader(each.fileno(), self._accept_some, each, waiting)
+            waiting.register(listening, select.POLLIN)
+            self._loop.add_reader(listening.fileno(), self._accept_some, listening, waiting)
 
     def _pause(self) -> None:
-        for each in self._sockets:
-            self._loop.remove_reader(each.fileno())
+        for listening in self._sockets:
+            self._loop.remove_reader(listening.fileno())
         self._retry = self._loop.call_later(_RETRY_AFTER, self._resume)
 
     def _accept_some(self, listening: socket.socket, waiting: "select.poll") -> None:
@@ -113,7 +113,7 @@ class Listener:
         """Take or refuse the next client. Return False if it must wait."""
         now = self._budget.clock.now()
         has_waited = self._full_since is not None and now - self._full_since >= _LONGEST_WAIT
-        if self._budget.make_room(self._share, has_waited=has_waited):
+        if self._budget.admit(self._share, has_waited=has_waited):
             self._full_since = None
             self._start(_ClientSocket(listening))
         elif has_waited:

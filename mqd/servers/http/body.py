@@ -1,4 +1,9 @@
-"""Reads request bodies within the limits on size, time and memory. aiohttp enforces none of them here."""
+"""Reads request bodies within the limits on size, time and memory.
+
+aiohttp enforces none of these limits on a streamed read, so every handler reads through an `Upload`. It also
+decompresses the body, and owns the temporary files of the request. A body that breaks a limit or is cut short
+raises a `Refusal`.
+"""
 
 import asyncio
 import zlib
@@ -89,7 +94,7 @@ class Upload:
 
     @property
     def is_connected(self) -> bool:
-        """A handler runs on after its client has left."""
+        """Whether the client is still there. aiohttp lets a handler run on after its client has left."""
         transport = self.request.transport
         return transport is not None and not transport.is_closing()
 
@@ -130,7 +135,7 @@ class Upload:
             raise Unreadable(f"the request's {encoding} body cannot be read: {error}") from None
 
     def spool(self) -> IO[bytes]:
-        """A nameless file that lasts until `release`."""
+        """Give a temporary file with no name, which lasts until `release`."""
         if len(self._files) >= _MOST_FILES:
             raise TooLarge(f"a request may have {_MOST_FILES} files")
         self._files.append(_SpooledFile(self._folder, self._budget))

@@ -1,4 +1,8 @@
-"""Reads URL-encoded and multipart forms as named values, a slice at a time."""
+"""Reads URL-encoded and multipart forms as a stream of named values.
+
+A large form is read in slices, so it does not stall the event loop. Text values are decoded, and uploaded
+files are spooled. The caller's `check_size` sees each field as it grows, and can refuse it early.
+"""
 
 import asyncio
 import binascii
@@ -54,18 +58,18 @@ Field = tuple[str, str | FilePart]
 Vet = Callable[[str, int], None]
 
 
-def fields(upload: Upload, vet: Vet) -> AsyncIterator[Field]:
+def fields(upload: Upload, check_size: Vet) -> AsyncIterator[Field]:
     request = upload.request
     if upload.content_type == "multipart/form-data":
-        return _multipart(upload, vet)
+        return _multipart(upload, check_size)
     if upload.content_type == "application/x-www-form-urlencoded" or not request.body_exists:
-        return _urlencoded(upload, vet)
+        return _urlencoded(upload, check_size)
     raise Unreadable(
         "Content-Type must be application/json, application/x-www-form-urlencoded or multipart/form-data"
     )
 
 
-async def _urlencoded(upload: Upload, vet: Vet) -> AsyncIterator[Field]:
+async def _urlencoded(upload: Upload, check_size: Vet) -> AsyncIterator[Field]:
     data, charset = await upload.read(), upload.charset
     if data[:100].lstrip().startswith(b"{"):
         raise Unreadable("this looks like JSON; send it with Content-Type: application/json")
@@ -76,14 +80,14 @@ async def _urlencoded(upload: Upload, vet: Vet) -> AsyncIterator[Field]:
         if end - start > _SLICE:
             equals = data.find(b"=", start, start + _SLICE)
             name = _name(data[start : max(start, equals)])
-            yield name, to_text(await _unquote_long(data, equals + 1, end, name, vet), charset, name)
+            yield name, to_text(await _unquote_long(data, equals + 1, end, name, check_size), charset, name)
         else:
             end = len(data) if len(data) <= start + _SLICE else data.rfind(b"&", end, start + _SLICE + 1)
             for pair in bytes(data[start:end]).replace(b"+", b" ").split(b"&"):
                 if pair:
                     raw_name, _, raw = pair.partition(b"=")
                     name, value = _name(raw_name), _unquote(raw)
-                    vet(name, len(value))
+                    check_size(name, len(value))
                     yield name, to_text(value, charset, name)
         start = end + 1
         if start < len(data):
@@ -95,7 +99,12 @@ def _name(raw: bytes | bytearray) -> str:
 
 
 def _unquote(raw: bytes) -> bytes:
-    """urllib takes a Python step for each escape. Quoted-printable has the same escapes, decoded in C."""
+    """Decode percent escapes, with the same result as `unquote_to_bytes`.
+
+    urllib takes a Python step for each escape. Quoted-printable has the same escapes with = for %, and is
+    decoded in C. This stays because it is 3 times as fast on a form with 30 KB of HTML.
+    tests/test_libraries.py compares the two.
+    """
     escapes = raw.count(b"%")
     if escapes > 8 and b"\n" not in raw and b"\r" not in raw:
         value = binascii.a2b_qp(raw.replace(b"=", b"%3D").replace(b"%", b"="))
@@ -104,20 +113,25 @@ def _unquote(raw: bytes) -> bytes:
     return unquote_to_bytes(raw)
 
 
-async def _unquote_long(data: bytes | bytearray, start: int, end: int, name: str, vet: Vet) -> bytearray:
-    """In one piece, this would stall the loop and take fifty bytes for each escape."""
+async def _unquote_long(
+    data: bytes | bytearray, start: int, end: int, name: str, check_size: Vet
+) -> bytearray:
+    """Decode a long value in slices.
+
+    In one piece, it would stall the loop and take fifty bytes for each escape.
+    """
     value = bytearray()
     while start < end:
         boundary = _ESCAPE_BOUNDARY.search(data, start + _SLICE, end)
         stop = boundary.start() if boundary else end
         value += _unquote(bytes(data[start:stop]).replace(b"+", b" "))
-        vet(name, len(value))
+        check_size(name, len(value))
         start = stop
         await asyncio.sleep(0)
     return value
 
 
-async def _multipart(upload: Upload, vet: Vet) -> AsyncIterator[Field]:
+async def _multipart(upload: Upload, check_size: Vet) -> AsyncIterator[Field]:
     options = parse_mimetype(upload.request.headers["Content-Type"]).parameters
     if not options.get("boundary"):
         raise Unreadable(
@@ -140,7 +154,7 @@ async def _multipart(upload: Upload, vet: Vet) -> AsyncIterator[Field]:
                         part.add(event)
                     else:
                         value += event
-                    vet(name, part.size if part else len(value))
+                    check_size(name, part.size if part else len(value))
                 await asyncio.sleep(0)
     except (MultipartError, UnicodeError) as error:
         raise Unreadable(f"the multipart body cannot be read: {error}") from None

@@ -1,4 +1,4 @@
-"""JSON replies."""
+"""Turns a handler's result into an HTTP reply, which is JSON unless the result is a `Document`."""
 
 from typing import Any
 
@@ -16,7 +16,11 @@ _HEADS = {
 
 
 class _Prewritten(web.StreamResponse):
-    """The usual success, in one write. Building its headers in general takes a tenth of a mail's time."""
+    """The usual successful reply, formatted here and sent in one write.
+
+    This stays because single mails are 10 to 16% faster with it than with aiohttp's general code for headers.
+    It leans on aiohttp's internals, so tests/test_libraries.py compares it with an ordinary reply.
+    """
 
     def __init__(self, status: int, body: bytes) -> None:
         self._data = b"%b%b\r\nContent-Length: %d\r\n\r\n%b" % (

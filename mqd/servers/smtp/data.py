@@ -1,4 +1,7 @@
-"""Reads the text that follows DATA, in large pieces and within the limits on size and memory."""
+"""Reads the mail that follows DATA, within the limits on size and memory.
+
+It reads in large pieces and not by lines, so a line may have any length.
+"""
 
 import asyncio
 import re

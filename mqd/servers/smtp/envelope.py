@@ -1,4 +1,8 @@
-"""Who an SMTP client is, and the answers to its MAIL and RCPT. No I/O."""
+"""Owns an SMTP client's identity and its current envelope, and decides the replies to MAIL and RCPT.
+
+A client without a key that may send can name only one of mqd's return paths as its recipient, so mqd is never
+an open relay. This module does no I/O.
+"""
 
 import re
 
@@ -17,19 +21,22 @@ _PATH = re.compile(
 
 
 class Envelope:
-    """One serves all the mails of a connection."""
+    """The state of one connection. The same object serves each of its mails in turn."""
 
     def __init__(self, backend: Backend, keyless: bool) -> None:
-        self.secret: str | None = None  # that the client logged in with
+        self.secret: str | None = None  # the password that the client logged in with
         self.trusted = self.secure = self.login_needs_tls = False
-        self.has_had_key = False  # at any MAIL that was taken
+        self.has_had_key = False  # whether any accepted MAIL command came with a key
         self.mail: RawMail | None = None
-        self.return_paths: list[str] = []  # that this mail is a report for
+        self.return_paths: list[str] = []  # mqd's return paths among this mail's recipients
         self._backend = backend
         self._keyless = keyless
 
     def key(self) -> Key | None:
-        """Looked up at each use, so that revoking a key also ends its open connections' rights."""
+        """Give the client's key.
+
+        It is looked up at each use, so revoking a key also affects open connections.
+        """
         keys, settings = self._backend.keys, self._backend.config.smtp
         if self.secret is not None and not self._keyless:
             key = keys.find(self.secret)
@@ -46,7 +53,7 @@ class Envelope:
         if not path or path[1].upper() != "FROM":
             return "501 5.5.4 Syntax: MAIL FROM:<address>"
         sender, limit = path[2] or path[3] or "", self._backend.config.limits.message_size
-        parameters = dict(each.partition("=")[::2] for each in (path[4] or "").upper().split())
+        parameters = dict(parameter.partition("=")[::2] for parameter in (path[4] or "").upper().split())
         if parameters.keys() - {"SIZE", "BODY", "SMTPUTF8", "AUTH"} or parameters.get("BODY", "7BIT") not in (
             "7BIT",
             "8BITMIME",

@@ -1,4 +1,7 @@
-"""Listens for SMTP, and lets the mail that is being stored have its answer before it stops."""
+"""Listens for SMTP, and owns the set of open sessions.
+
+When the server stops, a mail that is being stored gets its reply first. Every client is then told 421.
+"""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""Providers' event webhooks, read into findings."""
+"""This package turns a provider's event webhook into findings, with one module for each provider."""
 
 from mqd.mail.reports import Finding
 from mqd.mail.reports.providers import mailgun, postmark, sendgrid, ses

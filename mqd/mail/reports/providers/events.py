@@ -1,4 +1,8 @@
-"""Reads an event's JSON, and makes a finding of what it says."""
+"""Holds what the providers' modules share: parsing an event's JSON, and making a `Finding` of it.
+
+JSON that is malformed or has the wrong shape raises `Unreadable`. The text of a finding is bounded and
+printable.
+"""
 
 import json
 import re
@@ -68,5 +72,5 @@ def finding(
 
 
 def _bare(text: str | None) -> str:
-    """An address or an id, without a display name or angle brackets."""
+    """Give an address or an id without its display name and angle brackets."""
     return readable(text or "").rpartition("<")[2].strip().removesuffix(">")

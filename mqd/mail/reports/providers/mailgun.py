@@ -1,4 +1,7 @@
-"""Mailgun's events. Its 250 gives no id, so only the Message-ID names the mail."""
+"""Reads Mailgun's events, which come one to a request.
+
+Mailgun's 250 reply gives no id of its own, so only the Message-ID identifies the mail.
+"""
 
 from msgspec import Struct
 

@@ -1,4 +1,7 @@
-"""Postmark's events."""
+"""Reads Postmark's events, which come one to a request.
+
+The mail is identified by the metadata that Postmark copies from `POSTMARK_HEADER`.
+"""
 
 from msgspec import Struct
 

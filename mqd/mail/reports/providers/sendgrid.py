@@ -1,4 +1,7 @@
-"""SendGrid's events, which come in batches."""
+"""Reads SendGrid's events, which come in batches.
+
+A malformed event is skipped. The batch is refused only if none of its events can be read.
+"""
 
 from msgspec import Struct, field
 

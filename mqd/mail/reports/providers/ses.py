@@ -1,4 +1,7 @@
-"""Amazon SES's events, which come through SNS."""
+"""Reads Amazon SES's events, which come through SNS, with or without its envelope.
+
+mqd never confirms an SNS subscription itself. `confirmation_url` gives the link for the operator to open.
+"""
 
 import re
 
@@ -109,16 +112,16 @@ def _findings(event: _Event) -> list[Finding]:
     if name == "Bounce" and (bounce := event.bounce):
         return [
             finding(
-                _kind_of_bounce(bounce, each),
-                each.email_address,
-                each.diagnostic_code,
-                status=each.status,
+                _kind_of_bounce(bounce, recipient),
+                recipient.email_address,
+                recipient.diagnostic_code,
+                status=recipient.status,
                 message_id=original,
                 relay_id=mail.message_id,
                 label=f"{bounce.bounce_type} bounce: {bounce.bounce_sub_type}",
                 if_unexplained=Kind.HARD if _is_hard(bounce) else Kind.SOFT,
             )
-            for each in bounce.bounced_recipients
+            for recipient in bounce.bounced_recipients
         ]
     if name == "Complaint" and (complaint := event.complaint):
         if complaint.complaint_feedback_type in ("not-spam", "auth-failure"):
@@ -126,13 +129,18 @@ def _findings(event: _Event) -> list[Finding]:
         # With a subtype nobody complained of this mail: SES withheld it for an earlier complaint.
         kind = Kind.SOFT if complaint.complaint_sub_type else Kind.COMPLAINT
         reason = complaint.complaint_sub_type or complaint.complaint_feedback_type
-        return [about(kind, each.email_address, reason) for each in complaint.complained_recipients]
+        return [about(kind, recipient.email_address, reason) for recipient in complaint.complained_recipients]
     if name == "Delivery" and (delivery := event.delivery):
         return [about(Kind.DELIVERED, address, delivery.smtp_response) for address in delivery.recipients]
     if name == "DeliveryDelay" and (delay := event.delivery_delay):
         return [
-            about(Kind.DELAYED, each.email_address, each.diagnostic_code or delay.delay_type, each.status)
-            for each in delay.delayed_recipients
+            about(
+                Kind.DELAYED,
+                recipient.email_address,
+                recipient.diagnostic_code or delay.delay_type,
+                recipient.status,
+            )
+            for recipient in delay.delayed_recipients
         ]
     if name == "Reject" and event.reject:
         return [about(Kind.SOFT, address, event.reject.reason) for address in mail.destination]
@@ -159,7 +167,7 @@ def _is_hard(bounce: _Bounce) -> bool:
 
 
 def confirmation_url(body: bytes) -> str | None:
-    """Where the operator confirms an SNS subscription, if that is what the body asks for."""
+    """Give the link that confirms an SNS subscription, if the body asks for that."""
     try:
         envelope = shaped(parsed(body.decode(errors="replace")), _SnsEnvelope, "an SNS message")
     except Unreadable:

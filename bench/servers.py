@@ -1,4 +1,4 @@
-"""SMTP submission beside Postfix, the other doors beside `msg.send`, and the sendmail command's start-up."""
+"""Measures SMTP submission, the other interfaces beside `msg.send`, and the sendmail command's start-up."""
 
 import os
 import statistics
@@ -18,8 +18,8 @@ def as_resend(mail):
 
 async def submitted(count, size, by_block, **load):
     port = free_port()
-    door = {"listen": f"127.0.0.1:{port}", "trusted": ["127.0.0.1"]}
-    async with rig.sink(count, 0, by_block) as sink, rig.mqd(sink.port, 20, smtp=door):
+    settings = {"listen": f"127.0.0.1:{port}", "trusted": ["127.0.0.1"]}
+    async with rig.sink(count, 0, by_block) as sink, rig.mqd(sink.port, 20, smtp=settings):
         return await rig.smtp_rate(port, sink, size, **load)
 
 
@@ -37,7 +37,7 @@ async def submission(figures: Figures):
         figures.ratio(f"SMTP submission, {work}", ours, postfix, "Postfix", at_least=target)
 
 
-async def other_doors(figures: Figures):
+async def other_interfaces(figures: Figures):
     plain = await mqd_singles(10_000, 20)
     raw = f"To: ann@example.com\nSubject: {rig.MAIL['subject']}\n\n{rig.BODY}".encode()
     for work, path, encode in (
