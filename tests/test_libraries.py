@@ -121,6 +121,9 @@ class Spy(SMTP):
     def _timeout_cb(self):
         self._writer.write(b"421 idle\r\n")
 
+    async def smtp_PEEK(self, arg):
+        await self.push(b"250 " + bytes(self._reader._buffer).strip())
+
     async def smtp_BACK(self, arg):
         self._reader._buffer[:0] = b"put back\r\n"
         await self.push(await self._reader.readline() + b"250 ok")
@@ -179,6 +182,11 @@ async def test_aiosmtpd_lets_one_connection_log_in_without_tls():
         assert (await ask(client, b"AUTH LOGIN")).startswith(b"538"), AIOSMTPD
         spy._auth_require_tls = False
         assert (await ask(client, b"AUTH LOGIN")).startswith(b"334"), AIOSMTPD
+
+
+async def test_aiosmtpd_leaves_pipelined_commands_in_the_readers_buffer():
+    async with greeted_by(Spy()) as client:
+        assert await ask(client, b"PEEK\r\nNOOP") == b"250 NOOP\r\n", AIOSMTPD
 
 
 async def test_aiosmtpd_reads_bytes_that_were_put_back():

@@ -7,6 +7,8 @@ This is the only module that uses private members of aiosmtpd, and tests/test_li
 
 - `__dir__` spares aiosmtpd a search of every attribute for each connection. Without it, a client that
   reconnects for each mail costs 13% more CPU time. It also hides VRFY and EXPN.
+- `push` looks into `_reader._buffer`, to answer a pipelined envelope in one write. Without that, a mail costs
+  6% more CPU time with one recipient, and 21% more with ten.
 - `_reset_timeout`, `_timeout_cb`, `_timeout_handle` and `_timeout_duration` are the idle timer. aiosmtpd has
   no public way to report activity, to allow more time after a login, or to say 421 before it closes.
 - `_set_rset_state` is the one place that RSET, HELO and STARTTLS all pass, and each must forget the envelope.
@@ -41,6 +43,7 @@ logging.getLogger("mail.log").setLevel(logging.CRITICAL)  # it quotes clients, a
 _IDLE_TIMEOUT = 300  # RFC 5321 section 4.5.3.2.7
 _LINGER = 30  # seconds for an idle client to read its 421, before the connection is aborted
 _MOST_LOGINS = 3
+_MOST_HELD_REPLIES = 100
 _HOSTNAME = socket.gethostname()
 
 
@@ -68,6 +71,7 @@ class Session(SMTP):
         )
         self._accepting = False
         self._last_reply: str | None = None
+        self._held_replies: list[bytes] = []
         self._backend = backend
         self._sessions = sessions
         self._keyless = keyless
@@ -131,7 +135,7 @@ class Session(SMTP):
             cast("asyncio.Transport", self._original_transport).abort()
             self.connection_lost(None)
         elif self.transport and not self.transport.is_closing():
-            self._writer.write(f"{reply}\r\n".encode())
+            self._writer.write(b"".join([*self._held_replies, f"{reply}\r\n".encode()]))
             self.transport.close()
 
     @property
@@ -139,11 +143,23 @@ class Session(SMTP):
         return self._accepting
 
     async def push(self, status: str | bytes) -> None:
+        """Send a reply. The replies to a pipelined envelope go out together (RFC 2920 section 3.2)."""
         if self._writer.transport.is_closing():
             raise asyncio.CancelledError  # or each command that is still buffered would be run and logged
         if isinstance(status, str) and status.startswith("500"):
             status = readable(status)[:500]  # aiosmtpd quotes an unknown command, whatever it holds
-        await super().push(status if isinstance(status, bytes) else status.encode())
+        self._held_replies.append((status if isinstance(status, bytes) else status.encode()) + b"\r\n")
+        if self._envelope_continues() and len(self._held_replies) < _MOST_HELD_REPLIES:
+            return
+        self._writer.write(b"".join(self._held_replies))
+        self._held_replies.clear()
+        if self._writer.transport.get_write_buffer_size():
+            await self._writer.drain()
+
+    def _envelope_continues(self) -> bool:
+        """Say whether a whole RCPT or DATA command has already arrived, so that another reply will follow."""
+        unread = self._reader._buffer  # type: ignore[attr-defined]
+        return bool(self._envelope.mail and unread[:4].upper() in (b"RCPT", b"DATA") and b"\n" in unread)
 
     async def handle_exception(self, error: Exception) -> str:
         if is_shortage(error):
