@@ -52,6 +52,7 @@ from mqd.status.estimates import Estimates
 from mqd.status.history import History
 from mqd.status.progress import Progress
 from mqd.status.records import Records
+from mqd.status.relays import RelayReporter
 from mqd.status.stats import Stats
 from mqd.storage import reads, reports
 from mqd.storage.journal import Journal
@@ -124,7 +125,10 @@ class Parts:
 
         # Status.
         estimates = Estimates(journal, scheduler, router, composer, relays, clock)
-        progress = Progress(journal, scheduler, leases, dispatcher, activity, relays, jobs, clock)
+        relay_reporter = RelayReporter(relays, workers, scheduler, router, clock)
+        progress = Progress(
+            journal, scheduler, leases, dispatcher, activity, relays, relay_reporter, jobs, clock
+        )
         alerts = Alerts(webhooks, progress, disk_guard, journal, clock)
         history = History(journal, activity, clock)
 
@@ -155,9 +159,8 @@ class Parts:
             activity=activity,
             rules=rules,
             estimates=estimates,
-            relays=relays,
+            relay_reporter=relay_reporter,
             progress=progress,
-            workers=workers,
             webhooks=webhooks,
             bounce_guard=bounce_guard,
             jobs=jobs,
@@ -180,6 +183,7 @@ class Parts:
             reports=report_reader,
             suppression=suppression,
             records=Records(journal, leases, activity, composer, tokens, estimates, clock),
+            relay_reporter=relay_reporter,
             history=history,
             stats=stats,
             jobs=jobs,

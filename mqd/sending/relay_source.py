@@ -8,13 +8,11 @@ While a relay is paused, its source gives out one lease at a time, as a *probe*.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mqd.clock import Alarm, Clock
-from mqd.model.advice import advice_for, describe
 from mqd.model.records import Abilities, Delivery, Lease
 from mqd.model.states import Blame, Lane, Outcome, State
-from mqd.model.times import iso
 from mqd.scheduler.flow import RouteQueue
 from mqd.scheduler.health import RelayHealth
 from mqd.scheduler.health_log import HealthLog
@@ -68,7 +66,7 @@ class RelaySource:
         self.state = state
         self.health = RelayHealth(connections, parts.rules.policy, clock.now())
         self.is_connected: Callable[[], bool] = lambda: True  # the pool knows; a worker is taken at its word
-        self._title = f"{state.name} of worker {worker}" if worker else state.name
+        self.title = f"{state.name} of worker {worker}" if worker else state.name
         self._all_relays = all_relays
         self._scheduler = parts.scheduler
         self._router = parts.router
@@ -83,7 +81,7 @@ class RelaySource:
         self._clock = clock
         self._listener: Callable[[], None] = lambda: None
         self._alarm = Alarm(clock, self._notify)
-        self._log = HealthLog(self._title)
+        self._log = HealthLog(self.title)
         self._probe: Lease | None = None
         self._probed_through = 0
         self._was_paused = False
@@ -204,44 +202,6 @@ class RelaySource:
         for delivery in lease.deliveries:
             self.state.end(blame, lease.since, self._clock.now())
             self._recorder.give_back(delivery, lease.message)
-
-    def status(self) -> dict[str, Any]:
-        health, now = self.health, self._clock.now()
-        pause = health.pause
-        offset = self._clock.wall() - now
-        status: dict[str, Any] = {
-            "name": self.name,
-            "state": "up" if health.up_since else "connecting",
-            "reason": None,
-            "since": iso((health.up_since or health.created_at) + offset),
-            "trouble_since": None,
-            "cause": None,
-            "advice": None,
-            "next_probe_at": None,
-            "connection_limit": health.connections(now),
-            "last_error": None,
-        }
-        if health.last_error:
-            moment, outcome = health.last_error
-            status["last_error"] = {
-                "at": iso(moment + offset),
-                "cause": outcome.blame,
-                "reply": outcome.reply,
-            }
-        if trouble := health.refusal():
-            status |= {
-                "reason": describe(self._title, trouble),
-                "cause": trouble.blame,
-                "trouble_since": iso(pause.since + offset) if pause else status["last_error"]["at"],
-                "advice": advice_for(trouble),
-            }
-        if pause:
-            status |= {
-                "state": "down" if pause.outcome.blame in (Blame.UNREACHABLE, Blame.TLS) else "paused",
-                "since": iso(pause.since + offset),
-                "next_probe_at": iso(max(pause.probe_at, now) + offset),
-            }
-        return status
 
     def _next_delivery(self, now: int) -> Delivery | None:
         state, router = self.state, self._router

@@ -5,11 +5,11 @@ its `RelaySource`, but a provider counts them together, so the rates are kept he
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from mqd.clock import Clock
 from mqd.config.settings import Relay
-from mqd.model.states import Blame, Lane
+from mqd.model.states import Blame
 from mqd.model.times import SECOND, iso
 from mqd.scheduler.evidence import Evidence
 from mqd.scheduler.health import RelayHealth
@@ -27,10 +27,10 @@ _USUAL_DURATION = SECOND // 4  # of a mail, until one has been timed
 class Source(Protocol):
     """What a relay needs to know of each `RelaySource` that sends through it."""
 
+    name: str
+    title: str  # the relay's name, and the worker's if the source is remote
     health: RelayHealth
     is_connected: Callable[[], bool]
-
-    def status(self) -> dict[str, Any]: ...
 
 
 class RelayState:
@@ -108,19 +108,6 @@ class RelayState:
         connections = sum(source.health.most for source in self.sources if source.health.pause is None)
         busiest = max(self._sent.last(1, now - ago * SECOND) for ago in range(_RECENT))
         return max(busiest / SECOND, max(1, connections) / self._duration)
-
-    def limits(self) -> list[dict[str, Any]]:
-        now, limiter = self._clock.now(), self.limiter
-        limiter.expire(now)
-        return [
-            {
-                "rate": str(window.limit),
-                "used": window.used + limiter.in_flight,
-                "limit": window.most[Lane.TRANSACTIONAL],
-                "bulk_limit": window.most[Lane.BULK],
-            }
-            for window in limiter.windows
-        ]
 
     def is_at_a_limit(self, lane: int) -> bool:
         """Whether a cap or the pace keeps the lane waiting, or did a moment ago."""

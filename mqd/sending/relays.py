@@ -1,19 +1,15 @@
-"""Owns the state of every relay, applies their settings, and says how each is doing.
+"""Owns the state of every relay, and applies their settings and an operator's pauses.
 
 A relay that the config names is *configured*. One that only a worker's config names is a *guest*, and may
 take any mail as long as there are no routing rules.
 """
 
-from typing import Any
-
 from mqd.clock import Clock
 from mqd.config.settings import Config, Relay
 from mqd.mail import address
 from mqd.mail.senders import default_sender
-from mqd.model.advice import advice_for
-from mqd.model.errors import Fault, NotFound, Trouble
-from mqd.model.states import Lane
-from mqd.model.times import SECOND, iso
+from mqd.model.errors import Fault, NotFound
+from mqd.model.times import SECOND
 from mqd.scheduler.flow import RouteQueue
 from mqd.scheduler.routes import Rule
 from mqd.sending.relay_source import RelaySource, SendingParts
@@ -104,61 +100,31 @@ class Relays:
         state = self.states.get(name)
         return self._router.takes_guests and not (state and state.was_configured)
 
-    async def pause(self, name: str | None) -> dict[str, Any]:
+    async def pause(self, name: str | None) -> RelayState:
         state = self._find(name)
         return await self._set_paused(state, state.paused_at or self._clock.wall())
 
-    async def resume(self, name: str | None) -> dict[str, Any]:
+    async def resume(self, name: str | None) -> RelayState:
         """Also has a relay that paused itself tried at once."""
         state = self._find(name)
         for source in state.sources:
             source.health.probe_now()
         return await self._set_paused(state, None)
 
-    def status(self, is_mail_deferred: bool) -> list[dict[str, Any]]:
-        return [self._status(state, is_mail_deferred) for state in self._in_use()]
+    def in_use(self) -> list[RelayState]:
+        """List the configured relays, and the guests that have a worker connected."""
+        guests = [each for each in self.states.values() if each.settings is None and each.sources]
+        return self._configured + guests
 
     def mostly_pass(self) -> bool:
         """Whether some relay took most of the last mails that it was given."""
-        return any(state.recent.mostly_pass for state in self._in_use())
+        return any(state.recent.mostly_pass for state in self.in_use())
 
     def is_at_a_limit(self, queue: RouteQueue, lane: int) -> bool:
         """Whether a `rate` is what keeps the mail of this route and lane waiting."""
         route = next((each for each in self._router.routes if each.queue is queue), None)
         names = route.first + route.backups if route and route.first else self.states
         return any(self.states[name].is_at_a_limit(lane) for name in names)
-
-    def trouble(self, status: list[dict[str, Any]], waiting: bool) -> list[Trouble]:
-        if not status:
-            return [
-                Trouble(
-                    "no relay is configured, so mail is held", "Add a [[relay]], then run `mqctl reload`."
-                )
-            ]
-        found = [
-            Trouble(each["reason"], each["advice"], each["trouble_since"])
-            for each in status
-            if each["reason"]
-        ]
-        found += [
-            Trouble(
-                f"relay {each['name']} has used up its rate, so all "
-                f"its mail waits until {each['full_until']}",
-                "Raise `rate` if the provider allows it, or `reserve` "
-                "for next time; then run `mqctl reload`.",
-            )
-            for each in status
-            if each["full_until"] and waiting
-        ]
-        return found + [
-            Trouble(
-                f"no relay's rules cover {route.example}, so it is held",
-                "Add a [[relay]] for it, or one with no rules, then run `mqctl reload`.",
-            )
-            for route in self._router.routes
-            if not (route.first or route.backups)
-            and self._scheduler.peek(self._clock.now(), [route.queue], list(Lane))
-        ]
 
     def _configure_states(self, config: Config) -> None:
         self._configured = [self.state(relay.name) for relay in config.relays]
@@ -172,71 +138,17 @@ class Relays:
             state.is_expected = False
         self._window.notify()
 
-    def _in_use(self) -> list[RelayState]:
-        guests = [each for each in self.states.values() if each.settings is None and each.sources]
-        return self._configured + guests
-
     def _find(self, name: str | None) -> RelayState:
-        in_use = self._in_use()
+        in_use = self.in_use()
         found = [state for state in in_use if name in (None, state.name)]
         if len(found) != 1:
             names = ", ".join(state.name for state in in_use)
             raise NotFound(f"name one of the relays: {names}" if names else "there is no relay", "name")
         return found[0]
 
-    async def _set_paused(self, state: RelayState, paused_at: int | None) -> dict[str, Any]:
+    async def _set_paused(self, state: RelayState, paused_at: int | None) -> RelayState:
         def apply(_: None) -> None:
             state.paused_at = paused_at
 
         await self._journal.writer.call(relays.set_paused, state.name, paused_at, then=apply)
-        return self._status(state)
-
-    def _status(self, state: RelayState, is_mail_deferred: bool = False) -> dict[str, Any]:
-        """That of its healthiest source. A worker's own trouble is listed with the worker."""
-        name, each = state.name, [source.status() for source in state.sources]
-        if each:
-            status = min(each, key=lambda one: (one["state"] != "up", one["reason"] is not None))
-            status["connection_limit"] = sum(one["connection_limit"] for one in each)
-            status |= {} if status["reason"] else self._refusals(state)
-            # mqd may not connect again for hours, and the relay could be down all that time.
-            is_connected = any(source.is_connected() for source in state.sources)
-            if status["state"] == "up" and is_mail_deferred and not is_connected:
-                status["state"] = "unknown"
-        else:
-            status = dict.fromkeys(("cause", "next_probe_at", "last_error")) | {
-                "name": name,
-                "state": "down",
-                "reason": f"relay {name} has local = false, and no worker of it is connected",
-                "since": iso(state.since),
-                "trouble_since": iso(state.since),
-                "advice": "Start `mqd worker`, or look at its log.",
-                "connection_limit": 0,
-            }
-        if state.paused_at:
-            status |= {
-                "state": "paused",
-                "reason": f"relay {name} was paused by an operator",
-                "since": iso(state.paused_at),
-                "trouble_since": iso(state.paused_at),
-                "cause": "operator",
-                "advice": f"Run `mqctl relay resume {name}` to go on.",
-                "next_probe_at": None,
-            }
-        return status | {
-            "limits": state.limits(),
-            "full_until": state.full_until(Lane.TRANSACTIONAL),
-            "bulk_full_until": state.full_until(Lane.BULK),
-        }
-
-    def _refusals(self, state: RelayState) -> dict[str, Any]:
-        """A relay that blames nearly every mail is not paused, but it is more likely wrong than they are."""
-        now = self._clock.now()
-        if (found := state.recent.mostly_refused(now)) is None:
-            return {}
-        return {
-            "reason": f"relay {state.name} refused {found.refused} of the last {found.tried} mails, "
-            f"most often with: {found.commonest.reply}",
-            "cause": found.commonest.blame,
-            "advice": advice_for(found.commonest),
-            "trouble_since": iso(found.since + self._clock.wall() - now),
-        }
+        return state

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mqd.clock import Alarm, Clock
 from mqd.config.settings import Config
@@ -18,7 +18,7 @@ from mqd.model.errors import Invalid, NotFound, Unavailable
 from mqd.model.keys import Key
 from mqd.model.records import Abilities, Lease
 from mqd.model.states import Blame
-from mqd.model.times import MINUTE, SECOND, iso
+from mqd.model.times import MINUTE, SECOND
 from mqd.sending import lease_encoding
 from mqd.sending.relays import Relays
 from mqd.sending.remote_leases import Holder, RemoteLeases, as_outcome
@@ -42,7 +42,7 @@ class _Poll(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Worker(Holder):
+class Worker(Holder):
     name: str
     since: int
     seen_at: int
@@ -62,7 +62,7 @@ class Workers:
         self._window = window
         self._relays = all_relays
         self._clock = clock
-        self._workers: dict[tuple[int, str, str], _Worker] = {}
+        self._workers: dict[tuple[int, str, str], Worker] = {}
         self._leases = leases
         self._alarm = Alarm(clock, self._end_overdue)
         self._closing = False
@@ -152,25 +152,9 @@ class Workers:
             raise NotFound("the lease is over or from before a restart, or has no such piece", "token")
         return protocol.Fetched({digest: pieces[digest] for digest in asked.shared})
 
-    def status(self) -> list[dict[str, Any]]:
-        ahead = self._clock.wall() - self._clock.now()
-        return [
-            {
-                "name": worker.name,
-                "relay": worker.source.name,
-                "state": "gone" if worker.gone else (relay := worker.source.status())["state"],
-                "reason": f"worker {worker.name} has gone silent" if worker.gone else relay["reason"],
-                "advice": "Look at its server and its log. Its mail went to the others."
-                if worker.gone
-                else relay["advice"],
-                "since": iso(worker.since + ahead),
-                "last_seen_at": iso(worker.seen_at + ahead),
-                "connections": worker.source.health.most,
-                "leased": worker.held,
-                "sent": worker.sent,
-            }
-            for worker in self._workers.values()
-        ]
+    def listed(self) -> list[Worker]:
+        """List the workers that are connected, and those that went silent a short while ago."""
+        return list(self._workers.values())
 
     def _check_relay(self, name: str, rate: list[str]) -> None:
         state = self._relays.states.get(name)
@@ -183,7 +167,7 @@ class Workers:
             problem = f"the daemon has no relay named {name}; add one with local = false"
             raise Invalid(f"{problem}, or name the worker's one of: {names}" if names else problem, "relay")
 
-    def _greet(self, key: Key, caller: protocol.Caller) -> _Worker:
+    def _greet(self, key: Key, caller: protocol.Caller) -> Worker:
         now, name = self._clock.now(), (key.id, caller.instance, caller.relay)
         worker = self._workers.get(name)
         if worker is None or worker.gone:
@@ -195,14 +179,14 @@ class Workers:
             if len(self._workers) >= _MOST_WORKERS:
                 raise Unavailable(f"{_MOST_WORKERS:,} workers are connected already")
             source = self._relays.source(caller.relay, caller.connections, caller.worker)
-            worker = self._workers[name] = _Worker(source, caller.worker, now, now)
+            worker = self._workers[name] = Worker(source, caller.worker, now, now)
             source.listen(partial(self._serve, worker))
             log.info("worker %s is connected, with relay %s", caller.worker, caller.relay)
         worker.seen_at = now
         self._alarm.ring_by(now + self._term)
         return worker
 
-    def _serve(self, worker: _Worker) -> None:
+    def _serve(self, worker: Worker) -> None:
         """Leases in the listener itself, so that a worker has the same chance at new mail as a local pool."""
         for asked, is_there, answer in worker.polls:
             if answer.done():
@@ -222,7 +206,7 @@ class Workers:
                 return
             answer.set_result(leases)
 
-    def _dismiss(self, worker: _Worker) -> None:
+    def _dismiss(self, worker: Worker) -> None:
         worker.gone = True
         worker.source.close()
         worker.end_polls()

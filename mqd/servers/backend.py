@@ -18,6 +18,7 @@ from mqd.services.keyring import Keyring
 from mqd.services.uploads import Uploads
 from mqd.status.history import History
 from mqd.status.records import Records
+from mqd.status.relays import RelayReporter
 from mqd.status.stats import Stats
 
 
@@ -37,6 +38,7 @@ class Backend:
     reports: Reports
     suppression: Suppression
     records: Records
+    relay_reporter: RelayReporter
     history: History
     stats: Stats
     jobs: Jobs

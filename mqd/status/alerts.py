@@ -44,11 +44,11 @@ class Alerts:
             return _EVERY
         progress = await self._progress.snapshot()
         for relay in progress.relays:
-            is_bad = relay["state"] in ("paused", "down") or relay["reason"] is not None
-            if is_bad or relay["state"] == "up":
-                detail = {"relay": relay["name"], "cause": relay["reason"], "fix": relay["advice"]}
-                await self._note("relay", relay["name"], is_bad, detail)
-        if progress.mail_trouble or not any(relay["reason"] for relay in progress.relays):
+            is_bad = relay.state in ("paused", "down") or relay.reason is not None
+            if is_bad or relay.state == "up":
+                detail = {"relay": relay.name, "cause": relay.reason, "fix": relay.advice}
+                await self._note("relay", relay.name, is_bad, detail)
+        if progress.mail_trouble or not any(relay.reason for relay in progress.relays):
             await self._note_trouble("queue", progress.mail_trouble)
         await self._note_trouble("jobs", progress.job_trouble)
         free, shortage = self._disk_guard.status()

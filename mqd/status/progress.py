@@ -11,6 +11,7 @@ from mqd.clock import Clock
 from mqd.jobs.verbs import Jobs
 from mqd.model.errors import Trouble
 from mqd.model.records import Delivery
+from mqd.model.replies.relays import RelayStatus
 from mqd.model.states import Lane
 from mqd.model.times import MINUTE, SECOND, iso
 from mqd.scheduler.lanes import Scheduler
@@ -19,6 +20,7 @@ from mqd.sending.activity import Activity
 from mqd.sending.dispatch import Dispatcher
 from mqd.sending.leases import Leases
 from mqd.sending.relays import Relays
+from mqd.status.relays import RelayReporter
 from mqd.storage import deferred as deferred_mail
 from mqd.storage.deferred import MOST_COUNTED, Deferred
 from mqd.storage.journal import Journal
@@ -30,7 +32,7 @@ _QUEUES_NAMED = 5
 
 
 class Snapshot(NamedTuple):
-    relays: list[dict[str, Any]]
+    relays: list[RelayStatus]
     deferred: dict[str, Any] | None
     mail_trouble: Trouble | None
     job_trouble: Trouble | None
@@ -45,6 +47,7 @@ class Progress:
         dispatcher: Dispatcher,
         activity: Activity,
         relays: Relays,
+        relay_reporter: RelayReporter,
         jobs: Jobs,
         clock: Clock,
     ) -> None:
@@ -54,6 +57,7 @@ class Progress:
         self._dispatcher = dispatcher
         self._activity = activity
         self._relays = relays
+        self._relay_reporter = relay_reporter
         self._jobs = jobs
         self._clock = clock
         self._started_at = clock.now()
@@ -61,7 +65,7 @@ class Progress:
     async def snapshot(self) -> Snapshot:
         flows = self._scheduler.shared_flows()
         deferred = await self._journal.read(deferred_mail.summary, flows, self._clock.now())
-        now, relays = self._clock.now(), self._relays.status(is_mail_deferred=deferred is not None)
+        now, relays = self._clock.now(), self._relay_reporter.relays(is_mail_deferred=deferred is not None)
         shown = deferred and {
             "count": deferred.recipients,
             "reply": deferred.commonest_reply,
@@ -69,9 +73,9 @@ class Progress:
         }
         # A relay's own trouble explains a wait or a deferral better, and is reported with the relay.
         trouble = self._silence(now)
-        if not trouble and relays and not any(each["state"] in ("paused", "down") for each in relays):
+        if not trouble and relays and not any(relay.state in ("paused", "down") for relay in relays):
             trouble = self._long_wait(now)
-        if not trouble and relays and deferred and not any(each["reason"] for each in relays):
+        if not trouble and relays and deferred and not any(relay.reason for relay in relays):
             trouble = self._mostly_deferred(deferred, relays) or self._long_hold(deferred, now)
         return Snapshot(relays, shown, trouble, self._buried_jobs())
 
@@ -103,9 +107,9 @@ class Progress:
                 )
         return None
 
-    def _mostly_deferred(self, deferred: Deferred, relays: list[dict[str, Any]]) -> Trouble | None:
+    def _mostly_deferred(self, deferred: Deferred, relays: list[RelayStatus]) -> Trouble | None:
         """One or two deferred mails are normal, as long as the relay is known to work."""
-        is_relay_up = any(each["state"] != "unknown" for each in relays)
+        is_relay_up = any(relay.state != "unknown" for relay in relays)
         if self._relays.mostly_pass() or (deferred.recipients < FEW and is_relay_up):
             return None
         count = f"{deferred.recipients:,}{' or more' if deferred.recipients == MOST_COUNTED else ''}"

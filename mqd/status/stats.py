@@ -11,17 +11,17 @@ from mqd.feedback.bounce_guard import BounceGuard
 from mqd.feedback.webhooks import Webhooks
 from mqd.jobs.verbs import Jobs
 from mqd.model.errors import Trouble
+from mqd.model.replies.relays import WorkerStatus
 from mqd.model.states import State
 from mqd.model.times import SECOND, iso
 from mqd.scheduler.retry import RetryRules
 from mqd.sending.activity import Activity
 from mqd.sending.leases import Leases
-from mqd.sending.relays import Relays
-from mqd.sending.workers import Workers
 from mqd.services.disk_guard import DiskGuard
 from mqd.status.estimates import Estimates
 from mqd.status.progress import Progress, Snapshot
 from mqd.status.records import with_sending
+from mqd.status.relays import RelayReporter
 from mqd.storage import reads, stops
 from mqd.storage.journal import Journal
 
@@ -39,9 +39,8 @@ class Stats:
         activity: Activity,
         rules: RetryRules,
         estimates: Estimates,
-        relays: Relays,
+        relay_reporter: RelayReporter,
         progress: Progress,
-        workers: Workers,
         webhooks: Webhooks,
         bounce_guard: BounceGuard,
         jobs: Jobs,
@@ -54,9 +53,8 @@ class Stats:
         self._activity = activity
         self._rules = rules
         self._estimates = estimates
-        self._relays = relays
+        self._relay_reporter = relay_reporter
         self._progress = progress
-        self._workers = workers
         self._webhooks = webhooks
         self._bounce_guard = bounce_guard
         self._jobs = jobs
@@ -70,7 +68,7 @@ class Stats:
         lists = await self._estimates.lists()
         progress = await self._progress.snapshot()
         now, wall, rates = self._clock.now(), self._clock.wall(), self._activity.rates
-        workers = self._workers.status()
+        workers = self._relay_reporter.workers()
         _, shortage = self._disk_guard.status()
         held = await self._held()
         webhooks = await self._webhooks.status()
@@ -144,15 +142,15 @@ class Stats:
         return trouble
 
     def _sending_trouble(
-        self, progress: Snapshot, workers: list[dict[str, Any]], is_mail_waiting: bool
+        self, progress: Snapshot, workers: list[WorkerStatus], is_mail_waiting: bool
     ) -> list[Trouble]:
-        trouble = self._relays.trouble(progress.relays, is_mail_waiting)
+        trouble = self._relay_reporter.trouble(progress.relays, is_mail_waiting)
         trouble += filter(None, [progress.mail_trouble])
         known = {each.cause for each in trouble}
         trouble += [
-            Trouble(each["reason"], each["advice"], each["last_seen_at"] if each["state"] == "gone" else None)
+            Trouble(each.reason, each.advice or "", each.last_seen_at if each.state == "gone" else None)
             for each in workers
-            if each["reason"] and each["reason"] not in known
+            if each.reason and each.reason not in known
         ]
         return trouble + [each for reporter in self._reporters for each in reporter()]
 

@@ -166,7 +166,8 @@ class Api:
         return 200, asked
 
     async def _switch(self, verb: Callable[[str | None], Awaitable[Any]], key: Key, upload: Upload) -> Reply:
-        return 200, await verb((await requests.read(upload, requests.RelayName)).name)
+        state = await verb((await requests.read(upload, requests.RelayName)).name)
+        return 200, self._backend.relay_reporter.relay(state)
 
     async def _lease(self, key: Key, upload: Upload) -> Reply:
         asked = requests.from_json_field(await upload.read(), "request", protocol.Ask)

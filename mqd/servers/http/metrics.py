@@ -23,8 +23,8 @@ class _Stats(Collector):
     def collect(self) -> Iterator[Metric]:
         stats = self._stats
         relays, oldest = stats["relays"], stats["oldest_waiting"]
-        limits = [((relay["name"], limit["rate"]), limit) for relay in relays for limit in relay["limits"]]
-        gone = sum(worker["state"] == "gone" for worker in stats["workers"])
+        limits = [((relay.name, limit.rate), limit) for relay in relays for limit in relay.limits]
+        gone = sum(worker.state == "gone" for worker in stats["workers"])
         for name, words, value in (
             ("problems", "Things that mqctl stats reports as wrong", len(stats["problems"])),
             (
@@ -58,19 +58,19 @@ class _Stats(Collector):
                 "relay_up",
                 "Whether the relay takes mail; NaN if that is unknown",
                 ["relay"],
-                {(each["name"],): _IS_UP.get(each["state"], 0) for each in relays},
+                {(relay.name,): _IS_UP.get(relay.state, 0) for relay in relays},
             ),
             (
                 "relay_rate_used",
                 "Recipients in a limit's window",
                 ["relay", "rate"],
-                {key: each["used"] for key, each in limits},
+                {key: each.used for key, each in limits},
             ),
             (
                 "relay_rate_limit",
                 "Recipients that the window allows",
                 ["relay", "rate"],
-                {key: each["limit"] for key, each in limits},
+                {key: each.limit for key, each in limits},
             ),
             (
                 "webhook_events_waiting",

@@ -1,0 +1,159 @@
+"""Describes each relay and each remote worker, for stats, alerts and the replies to pause and resume.
+
+This module keeps no state, and it never affects what is sent. It reads the health of each `RelaySource`.
+Several sources can share one relay. The relay is then shown as its healthiest source, and a worker's own
+trouble is listed with that worker.
+"""
+
+from mqd.clock import Clock
+from mqd.model.advice import advice_for, describe
+from mqd.model.errors import Trouble
+from mqd.model.records import Delivery
+from mqd.model.replies.relays import LastError, RateUsage, RelayStatus, WorkerStatus
+from mqd.model.states import Blame, Lane
+from mqd.model.times import iso
+from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.routes import Router
+from mqd.sending.relay_state import RelayState, Source
+from mqd.sending.relays import Relays
+from mqd.sending.workers import Worker, Workers
+
+
+class RelayReporter:
+    def __init__(
+        self, relays: Relays, workers: Workers, scheduler: Scheduler[Delivery], router: Router, clock: Clock
+    ) -> None:
+        self._relays = relays
+        self._workers = workers
+        self._scheduler = scheduler
+        self._router = router
+        self._clock = clock
+
+    def relays(self, is_mail_deferred: bool) -> list[RelayStatus]:
+        return [self.relay(state, is_mail_deferred) for state in self._relays.in_use()]
+
+    def workers(self) -> list[WorkerStatus]:
+        return [self._worker(worker) for worker in self._workers.listed()]
+
+    def relay(self, state: RelayState, is_mail_deferred: bool = False) -> RelayStatus:
+        status = self._best_source(state, is_mail_deferred) if state.sources else _without_sources(state)
+        if state.paused_at:
+            status.state, status.cause, status.next_probe_at = "paused", "operator", None
+            status.reason = f"relay {state.name} was paused by an operator"
+            status.advice = f"Run `mqctl relay resume {state.name}` to go on."
+            status.since = status.trouble_since = iso(state.paused_at)
+        limiter = state.limiter
+        limiter.expire(self._clock.now())
+        status.limits = [
+            RateUsage(
+                rate=str(window.limit),
+                used=window.used + limiter.in_flight,
+                limit=window.most[Lane.TRANSACTIONAL],
+                bulk_limit=window.most[Lane.BULK],
+            )
+            for window in limiter.windows
+        ]
+        status.full_until = state.full_until(Lane.TRANSACTIONAL)
+        status.bulk_full_until = state.full_until(Lane.BULK)
+        return status
+
+    def trouble(self, relays: list[RelayStatus], is_mail_waiting: bool) -> list[Trouble]:
+        """List the relays that have a problem, and the routes whose mail no relay may take."""
+        if not relays:
+            fix = "Add a [[relay]], then run `mqctl reload`."
+            return [Trouble("no relay is configured, so mail is held", fix)]
+        found = [
+            Trouble(relay.reason, relay.advice or "", relay.trouble_since) for relay in relays if relay.reason
+        ]
+        found += [
+            Trouble(
+                f"relay {relay.name} has used up its rate, so all its mail waits until {relay.full_until}",
+                "Raise `rate` if the provider allows it, or `reserve` "
+                "for next time; then run `mqctl reload`.",
+            )
+            for relay in relays
+            if relay.full_until and is_mail_waiting
+        ]
+        return found + [
+            Trouble(
+                f"no relay's rules cover {route.example}, so it is held",
+                "Add a [[relay]] for it, or one with no rules, then run `mqctl reload`.",
+            )
+            for route in self._router.routes
+            if not (route.first or route.backups)
+            and self._scheduler.peek(self._clock.now(), [route.queue], list(Lane))
+        ]
+
+    def _best_source(self, state: RelayState, is_mail_deferred: bool) -> RelayStatus:
+        sources = [self._source(source) for source in state.sources]
+        status = min(sources, key=lambda source: (source.state != "up", source.reason is not None))
+        status.connection_limit = sum(source.connection_limit for source in sources)
+        # A relay that blames nearly every mail is not paused, but it is more likely wrong than they are.
+        if not status.reason and (found := state.recent.mostly_refused(self._clock.now())):
+            status.reason = (
+                f"relay {state.name} refused {found.refused} of the last {found.tried} mails, "
+                f"most often with: {found.commonest.reply}"
+            )
+            status.cause, status.advice = found.commonest.blame, advice_for(found.commonest)
+            status.trouble_since = self._iso(found.since)
+        # mqd may not connect again for hours, and the relay could be down all that time.
+        is_connected = any(source.is_connected() for source in state.sources)
+        if status.state == "up" and is_mail_deferred and not is_connected:
+            status.state = "unknown"
+        return status
+
+    def _source(self, source: Source) -> RelayStatus:
+        health, now = source.health, self._clock.now()
+        status = RelayStatus(
+            name=source.name,
+            state="up" if health.up_since else "connecting",
+            since=self._iso(health.up_since or health.created_at),
+            connection_limit=health.connections(now),
+        )
+        if health.last_error:
+            moment, outcome = health.last_error
+            status.last_error = LastError(self._iso(moment), outcome.blame, outcome.reply)
+        if refusal := health.refusal():
+            status.reason, status.cause = describe(source.title, refusal), refusal.blame
+            status.advice = advice_for(refusal)
+            status.trouble_since = status.last_error.at if status.last_error else None
+        if pause := health.pause:
+            status.state = "down" if pause.outcome.blame in (Blame.UNREACHABLE, Blame.TLS) else "paused"
+            status.since = self._iso(pause.since)
+            status.trouble_since = status.since if refusal else None
+            status.next_probe_at = self._iso(max(pause.probe_at, now))
+        return status
+
+    def _worker(self, worker: Worker) -> WorkerStatus:
+        relay = self._source(worker.source)
+        status = WorkerStatus(
+            name=worker.name,
+            relay=relay.name,
+            state=relay.state,
+            reason=relay.reason,
+            advice=relay.advice,
+            since=self._iso(worker.since),
+            last_seen_at=self._iso(worker.seen_at),
+            connections=worker.source.health.most,
+            leased=worker.held,
+            sent=worker.sent,
+        )
+        if worker.gone:
+            status.state, status.reason = "gone", f"worker {worker.name} has gone silent"
+            status.advice = "Look at its server and its log. Its mail went to the others."
+        return status
+
+    def _iso(self, steady_time: int) -> str | None:
+        return iso(steady_time + self._clock.wall() - self._clock.now())
+
+
+def _without_sources(state: RelayState) -> RelayStatus:
+    return RelayStatus(
+        name=state.name,
+        state="down",
+        reason=f"relay {state.name} has local = false, and no worker of it is connected",
+        since=iso(state.since),
+        trouble_since=iso(state.since),
+        advice="Start `mqd worker`, or look at its log.",
+        connection_limit=0,
+    )
