@@ -1,4 +1,7 @@
-"""`mqctl pause`, `resume`, `retry` and `cancel`."""
+"""Implements `mqctl pause`, `resume`, `retry` and `cancel`.
+
+The four commands take the same filter, and the daemon decides which mail it matches.
+"""
 
 import sys
 from typing import Any
@@ -19,7 +22,7 @@ _VERBS = {
 
 
 def _confirm(client: Client, verb: str, chosen: dict[str, Any]) -> None:
-    """Sending again to many is worth a question too, but scripts may do it unasked."""
+    """Ask before a large cancel. A large retry asks only at a terminal, so scripts can do it."""
     at_a_terminal = sys.stdin is not None and sys.stdin.isatty()
     if verb != "cancel" and not (verb == "retry" and at_a_terminal):
         return

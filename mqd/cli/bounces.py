@@ -1,4 +1,4 @@
-"""`mqctl bounces`."""
+"""Implements `mqctl bounces`, which hands in reports, lists unmatched ones, and parses them locally."""
 
 import json
 import os
@@ -21,9 +21,9 @@ def group() -> None:
 
 
 def _show_results(answer: dict[str, Any]) -> None:
-    for each in answer["results"]:
-        outcome = f"message {each['id']}" if each["id"] else "matches no mail"
-        click.echo(one_line(f"{each['kind']} {each['recipient'] or '(no recipient)'}: {outcome}"))
+    for result in answer["results"]:
+        outcome = f"message {result['id']}" if result["id"] else "matches no mail"
+        click.echo(one_line(f"{result['kind']} {result['recipient'] or '(no recipient)'}: {outcome}"))
     if not answer["results"]:
         click.echo("That is no report.")
 
@@ -46,13 +46,13 @@ def report(client: Client, file: IO[bytes]) -> Any:
 def _show_unmatched(answer: dict[str, Any]) -> None:
     rows = [
         [
-            local(each["at"]),
-            each["source"],
-            each["kind"] or "no report",
-            one_line(each["recipient"] or "", 60),
-            one_line(each["reason"], 80),
+            local(report["at"]),
+            report["source"],
+            report["kind"] or "no report",
+            one_line(report["recipient"] or "", 60),
+            one_line(report["reason"], 80),
         ]
-        for each in answer["items"]
+        for report in answer["items"]
     ]
     table(["received", "by", "kind", "recipient", "says"], rows) if rows else click.echo(
         "There are none.", err=True
@@ -86,12 +86,13 @@ def parse(files: tuple[str, ...]) -> None:
         findings = findings_in(data)
         if click.get_current_context().meta.get("json"):
             results = [
-                {"recipient": each.recipient, "kind": each.kind, "status": each.status} for each in findings
+                {"recipient": finding.recipient, "kind": finding.kind, "status": finding.status}
+                for finding in findings
             ]
             click.echo(json.dumps({"file": file, "results": results}))
             continue
-        for each in findings:
-            told = f"{each.kind} {each.recipient or '(no recipient)'} {each.status or ''} {each.reason}"
+        for found in findings:
+            told = f"{found.kind} {found.recipient or '(no recipient)'} {found.status or ''} {found.reason}"
             click.echo(one_line(f"{name}: {told}"))
         if not findings:
             click.echo(one_line(f"{name}: not a report"))

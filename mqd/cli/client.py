@@ -1,4 +1,7 @@
-"""Finds the daemon and calls its API."""
+"""Finds the daemon and its key, and calls its API for every command.
+
+The local admin key is never sent to a URL that the user gave.
+"""
 
 import http.client
 import json
@@ -47,7 +50,7 @@ class Client:
         return self._call("GET", f"{method}?{urlencode(given, errors='replace')}".rstrip("?"), None, {})
 
     def pages(self, method: str, query: dict[str, Any], size: int = 1000) -> Iterator[dict[str, Any]]:
-        """The items of every page, fetched as they are needed."""
+        """Yield the items of every page. Pages are fetched as they are needed."""
         cursor = None
         while True:
             page = self.get(method, query | {"limit": min(size, 1000), "cursor": cursor})
@@ -94,7 +97,7 @@ class Client:
         )
 
     def _locate(self) -> tuple[str, str | None, str, ssl.SSLContext | None]:
-        """The URL, the key, why there is none, and how to trust the daemon."""
+        """Give the daemon's URL, the key, the reason if there is no key, and the TLS settings."""
         key = os.environ.get("MQD_KEY", "").strip() or None
         if self._url:  # the local admin key is never sent to an address that was typed
             try:

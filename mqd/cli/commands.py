@@ -1,4 +1,7 @@
-"""What every `mqctl` command has in common: its options, its output and its exit status."""
+"""Gives every `mqctl` command the same shared options, JSON output and exit statuses.
+
+A command returns the daemon's answer, and names a function that prints it as text.
+"""
 
 import functools
 import json
@@ -22,7 +25,7 @@ _ASKS_ABOVE = 100
 
 
 def shared_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """These may stand before or after the command's name."""
+    """Add the options that may stand before or after the command's name."""
 
     def remember(context: click.Context, option: click.Parameter, value: object) -> None:
         if value:

@@ -1,4 +1,8 @@
-"""API replies, laid out for people. By hand, as importing a table library slows mqctl by a third."""
+"""Formats tables, times and counts for the terminal.
+
+`table` and `one_line` remove control characters, so text from a mail cannot drive the terminal. Tables are
+laid out here because importing a library for them slows mqctl by a third.
+"""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -34,7 +38,7 @@ def local(moment: str) -> str:
 
 
 def until(moment: str) -> str:
-    """A time to come, as a wait and on the local clock."""
+    """Format a future moment, both as a wait and on the local clock."""
     then = datetime.fromisoformat(moment).astimezone()
     return f"in {span((then - datetime.now(UTC)).total_seconds())} ({then:%Y-%m-%d %H:%M %Z})"
 

@@ -1,4 +1,4 @@
-"""`mqctl dkim`: keys, and the DNS records that go with them. It needs no daemon."""
+"""Implements `mqctl dkim`, which makes keys and prints their DNS records. It needs no daemon."""
 
 import json
 import os
@@ -85,7 +85,7 @@ def generate(
 
 
 def _share_like(config: Path | None, descriptor: int) -> None:
-    """Root makes the key, and the service's user must read it."""
+    """Let the service's user read the key, even though root made it."""
     if config and config.exists() and os.geteuid() == 0:
         owner = config.stat()
         os.fchown(descriptor, owner.st_uid, owner.st_gid)

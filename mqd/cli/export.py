@@ -1,4 +1,4 @@
-"""CSV that is safe to open in a spreadsheet."""
+"""Writes items to standard output as CSV, in which a spreadsheet will run no cell as a formula."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""The one filter that chooses mail, as options."""
+"""Defines the options that choose mail, so that every command filters in the same way."""
 
 import functools
 import time
@@ -32,7 +32,7 @@ class _Moment(click.ParamType[float]):
 
 
 def options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function gets them as one argument, `chosen`, in the API's names."""
+    """Add the filter options. The command gets them as one argument, `chosen`, with the API's names."""
 
     @functools.wraps(function)
     def run(*arguments: Any, what: str | None, **given: Any) -> Any:
@@ -42,7 +42,7 @@ def options(function: Callable[..., Any]) -> Callable[..., Any]:
             if name in chosen:
                 raise click.UsageError(f"{what} and --{name} both name the {name}")
             chosen[name] = what
-        # A script's unset variable must not widen the choice.
+        # An empty value may be a script's unset variable, and must not choose more mail.
         if blank := next((name for name, value in chosen.items() if not str(value).strip()), None):
             raise click.UsageError(f"the {blank} is empty")
         return function(*arguments, chosen=chosen, **given)

@@ -1,4 +1,4 @@
-"""`mqctl jobs`."""
+"""Implements `mqctl jobs`, which puts, inspects and manages users' jobs through the `job.*` methods."""
 
 import base64
 import os
@@ -115,7 +115,7 @@ def _lines(stream: Iterable[bytes]) -> Iterator[bytes]:
         if not number and line.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise Fault("these lines are UTF-16, and a payload is bytes; save them as UTF-8")
         line = line if number else line.removeprefix(b"\xef\xbb\xbf")
-        yield from (each for each in line.splitlines() if each.strip())
+        yield from (part for part in line.splitlines() if part.strip())
 
 
 def _batches(payloads: Iterable[bytes]) -> Iterator[list[dict[str, str]]]:

@@ -1,4 +1,4 @@
-"""`mqctl keys`."""
+"""Implements `mqctl keys`, which manages API keys. A key's secret is printed only when it is made."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ def create_key(client: Client, name: str, scope: str, lane: str | None) -> Any:
 def _show_keys(answer: dict[str, Any]) -> None:
     display.table(
         ["name", "scope", "lane", "created"],
-        ([each or "" for each in key.values()] for key in answer["items"]),
+        ([value or "" for value in key.values()] for key in answer["items"]),
     )
 
 

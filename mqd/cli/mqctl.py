@@ -1,4 +1,4 @@
-"""The `mqctl` command."""
+"""Assembles the `mqctl` command from the other modules of this package, and is its entry point."""
 
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ def main() -> None:
     """
 
 
-for each in (
+for subcommand in (
     stats.stats,
     records.list_mail,
     records.show,
@@ -60,7 +60,7 @@ for each in (
     keys.group,
     relay.group,
 ):
-    main.add_command(each)
+    main.add_command(subcommand)
 
 
 @main.command()

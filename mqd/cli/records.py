@@ -1,4 +1,7 @@
-"""`mqctl list`, `show` and `tail`."""
+"""Implements `mqctl list`, `show` and `tail`, which print what has become of mail.
+
+The state that they print is the API's `display_state`.
+"""
 
 import json
 import shlex
@@ -32,20 +35,6 @@ _COLUMNS = (
 )
 
 
-def _state(item: Item) -> str:
-    if item["state"] != "queued":
-        return str(item["state"])
-    return (
-        "paused"
-        if item["paused"]
-        else "scheduled"
-        if item["scheduled"]
-        else "deferred"
-        if item["retry_at"]
-        else "queued"
-    )
-
-
 def _show_list(answer: dict[str, Any]) -> None:
     if not answer["items"]:
         click.echo("No mail on record matches.", err=True)
@@ -55,7 +44,7 @@ def _show_list(answer: dict[str, Any]) -> None:
             item["id"],
             local(item["created_at"]),
             item["recipient"],
-            _state(item),
+            item["display_state"],
             one_line(item["subject"], 30),
             one_line(item["reply"] or "", 60),
         ]
@@ -101,7 +90,7 @@ def _show_attempts(answer: dict[str, Any]) -> None:
                     )
                 if dropped_at := answer["messages"][message]["content_dropped_at"]:
                     click.echo(f"  its content was dropped at {local(dropped_at)}")
-            state = _state(item)
+            state = item["display_state"]
             click.echo(
                 f"\n  {one_line(item['recipient'])}: {click.style(state, fg=COLOURS.get(state), bold=True)} "
                 f" {one_line(item['message_id'])}"
@@ -129,11 +118,11 @@ def _reported(item: Item) -> list[tuple[str, str]]:
     if report := item["report"]:
         kind = "delayed" if report["kind"] == "delayed" else f"{report['kind']} bounce"
         found.append((report["at"], f"{kind}{'' if report['proven'] else _UNPROVEN}: {report['reason']}"))
-    return sorted(each for each in found if each[0])
+    return sorted(event for event in found if event[0])
 
 
 def _what_next(item: Item, message: dict[str, Any]) -> str | None:
-    state = _state(item)
+    state = item["display_state"]
     this = item["id"] + (
         f" --recipient {shlex.quote(one_line(item['recipient']))}" if message["accepted"] > 1 else ""
     )
@@ -169,7 +158,7 @@ def show(client: Client, chosen: dict[str, Any], limit: int) -> Any:
     """
     answer = client.some("msg.list", chosen, limit)
     ids = dict.fromkeys(item["id"] for item in answer["items"])
-    return answer | {"messages": {each: client.get("msg.get", {"id": each}) for each in ids}}
+    return answer | {"messages": {public_id: client.get("msg.get", {"id": public_id}) for public_id in ids}}
 
 
 @command("tail", print)
@@ -191,7 +180,7 @@ def tail(client: Client, chosen: dict[str, Any]) -> Any:
                 click.echo(f"({answer['skipped']:,} events went by too fast to show)", err=True)
             # An item says how things stand now, so two events can give the same one.
             fresh: dict[object, Item] = {
-                (item["id"], item["position"], _state(item), len(item["attempts"])): item
+                (item["id"], item["position"], item["display_state"], len(item["attempts"])): item
                 for item in answer["items"]
             }
             for item in (item for key, item in fresh.items() if key not in shown):
@@ -201,7 +190,7 @@ def tail(client: Client, chosen: dict[str, Any]) -> Any:
 
 
 def _event(item: Item) -> str:
-    at, state = item["attempts"][-1]["at"] if item["attempts"] else item["created_at"], _state(item)
+    at, state = item["attempts"][-1]["at"] if item["attempts"] else item["created_at"], item["display_state"]
     words = one_line(item["reply"] or item["subject"], 120)
     return (
         f"{local(at)}  {item['id']}  {click.style(state.ljust(9), fg=COLOURS.get(state))} "

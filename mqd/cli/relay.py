@@ -1,4 +1,4 @@
-"""`mqctl relay`."""
+"""Implements `mqctl relay`, which tests, pauses and resumes relays. The test needs no daemon."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""`mqctl send`."""
+"""Implements `mqctl send`, which builds a `msg.send` request from options and files.
+
+A file of recipients is streamed to the daemon, which checks the addresses.
+"""
 
 import base64
 import codecs
@@ -46,7 +49,7 @@ def _show(answer: dict[str, Any]) -> None:
     if rehearsed:
         mail = answer["mail"]
         lines = [f"{name.title()}: {mail[name]}" for name in ("from", "to", "cc", "subject") if mail[name]]
-        lines += [f"Attached: {each['filename']} ({each['size']:,} bytes)" for each in mail["attachments"]]
+        lines += [f"Attached: {file['filename']} ({file['size']:,} bytes)" for file in mail["attachments"]]
         lines.append(f"Leaves: {until(answer['send_at']) if answer['send_at'] else 'at once'}")
         click.echo(text.for_terminal("\n".join(["", *lines, "", mail["body"].rstrip("\n")])))
     elif click.get_current_context().params["wait"] and "results" not in answer:

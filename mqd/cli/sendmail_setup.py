@@ -1,4 +1,4 @@
-"""`mqctl sendmail-setup`."""
+"""Implements `mqctl sendmail-setup`, which writes the settings that the `sendmail` command needs."""
 
 import grp
 import json
@@ -39,7 +39,7 @@ def sendmail_setup(client: Client, group: str | None, name: str, path: Path) -> 
     values = {"url": settings.http.local_url, "drop_dir": str(settings.drop_dir)}
     try:
         with open(
-            path, "x", encoding="utf-8", opener=lambda each, flags: os.open(each, flags, 0o600)
+            path, "x", encoding="utf-8", opener=lambda file, flags: os.open(file, flags, 0o600)
         ) as file:
             try:
                 os.fchown(file.fileno(), -1, group_id)

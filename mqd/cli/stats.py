@@ -1,4 +1,4 @@
-"""`mqctl stats`."""
+"""Implements `mqctl stats`, which prints the daemon's problems and counts."""
 
 import json
 import sys
@@ -173,12 +173,12 @@ def _worker_row(worker: dict[str, Any]) -> list[str]:
     ]
 
 
-def _list_row(each: dict[str, Any]) -> list[str]:
-    moment = each["estimated_finish_at"]
-    done = "paused" if each["paused"] else until(moment) if moment else "not while no relay takes it"
+def _list_row(progress: dict[str, Any]) -> list[str]:
+    moment = progress["estimated_finish_at"]
+    done = "paused" if progress["paused"] else until(moment) if moment else "not while no relay takes it"
     return [
-        each["id"],
-        for_terminal(each["subject"][:30]),
-        f"{each['queued']:,} of {each['accepted']:,}",
+        progress["id"],
+        for_terminal(progress["subject"][:30]),
+        f"{progress['queued']:,} of {progress['accepted']:,}",
         done,
     ]

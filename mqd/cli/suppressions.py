@@ -1,4 +1,7 @@
-"""`mqctl suppressions`."""
+"""Implements `mqctl suppressions`, which manages the addresses that get no mail.
+
+`import` can read what `export` writes.
+"""
 
 import json
 import sys
@@ -32,8 +35,8 @@ def _show_entries(answer: dict[str, Any]) -> None:
         click.echo("None is suppressed.", err=True)
         return
     rows = (
-        [each["recipient"], each["scope"], local(each["created_at"]), one_line(each["reason"], 80)]
-        for each in answer["items"]
+        [entry["recipient"], entry["scope"], local(entry["created_at"]), one_line(entry["reason"], 80)]
+        for entry in answer["items"]
     )
     table(["address", "scope", "since", "reason"], rows)
     if answer["more"]:
@@ -54,9 +57,9 @@ def _show_added(answer: dict[str, Any]) -> None:
         f"Added {answer['added']:,}; {answer['duplicates']:,} suppressed "
         f"already; {answer['rejected_count']:,} left out."
     )
-    for each in answer["rejected"]:
-        line = f"line {each['line']}: " if "line" in each else ""
-        click.echo(one_line(f"{line}{each['value']!r}: {each['reason']}"), err=True)
+    for rejected in answer["rejected"]:
+        line = f"line {rejected['line']}: " if "line" in rejected else ""
+        click.echo(one_line(f"{line}{rejected['value']!r}: {rejected['reason']}"), err=True)
 
 
 @group.add_command
@@ -102,7 +105,7 @@ def export_all(client: Client) -> Any:
     """Write them all as CSV, which `import` reads. With --json, one object a line."""
     items = client.pages("suppression.list", {})
     if click.get_current_context().meta.get("json"):
-        sys.stdout.writelines(f"{json.dumps(each)}\n" for each in items)
+        sys.stdout.writelines(f"{json.dumps(entry)}\n" for entry in items)
     else:
         export.write(
             items, {"email": "recipient", "scope": "scope", "reason": "reason", "created_at": "created_at"}

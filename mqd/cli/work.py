@@ -1,4 +1,7 @@
-"""`mqctl work`: runs a program for each job of a queue."""
+"""Implements `mqctl work`, which runs a program for each job of a queue.
+
+The job's reservation is renewed while its program runs. The command keeps running when the daemon restarts.
+"""
 
 import errno
 import os
@@ -50,8 +53,8 @@ class _Crew:
                 self._stopping.set()
                 ended.put(error)
 
-        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(each, self._stop)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, self._stop)
         for _ in range(size):
             threading.Thread(target=work).start()
         if errors := list(filter(None, [ended.get() for _ in range(size)])):
@@ -101,9 +104,9 @@ class _Crew:
             )
 
     def _run_program(self, job: dict[str, Any], held: dict[str, Any]) -> tuple[str, str | None]:
-        """The method that reports how it went, and what went wrong."""
+        """Run the program. Return the API method that reports its result, and its error if any."""
         about = {"MQD_JOB_ID": job["id"], "MQD_JOB_QUEUE": job["queue"], "MQD_JOB_ATTEMPT": job["attempts"]}
-        # A file, as a pipe would block on a program that does not read. Its own session keeps Ctrl-C from it.
+        # A pipe would block if the program does not read, so use a file. A new session keeps Ctrl-C away.
         with tempfile.TemporaryFile() as payload:
             payload.write(payload_of(job))
             payload.seek(0)
@@ -127,7 +130,7 @@ class _Crew:
         return "job.bury" if status == os.EX_DATAERR else "job.release", error
 
     def _watch(self, waiter: threading.Thread, ttr: float, held: dict[str, Any]) -> str | None:
-        """Renews the reservation until the program ends. Says why it must be ended, if it must."""
+        """Renew the reservation until the program ends. If it must be stopped, return the reason."""
         began = touched = time.monotonic()
         while True:
             waiter.join(0.1)
@@ -144,7 +147,7 @@ class _Crew:
                     return "its reservation was lost"
 
     def _call(self, method: str, values: dict[str, Any]) -> Any:
-        """None while the daemon is away, as in a restart."""
+        """Call the API. Return None if the daemon cannot be reached, as during a restart."""
         try:
             answer = self._client.post(method, values)
         except (Unreachable, Busy) as error:
@@ -190,7 +193,7 @@ def work(
     if shutil.which(program[0]) is None:
         raise Fault(f"{program[0]} is missing or not executable")
     client.get("job.peek", {"queue": queue})  # a wrong address, key or name is an error now, not a wait
-    if any(each["name"] == queue and each["paused"] for each in client.get("job.stats")["queues"]):
+    if any(status["name"] == queue and status["paused"] for status in client.get("job.stats")["queues"]):
         _say(f"{queue} is paused, and gives no job until `mqctl jobs resume`")
     crew = _Crew(client, queue, program, timeout, until_empty)
     crew.run(concurrency)

@@ -17,7 +17,7 @@ from mqd.feedback.suppression import Suppression
 from mqd.feedback.webhooks import Post, Webhooks
 from mqd.intake.accept import Intake
 from mqd.intake.chunks import OpenLists
-from mqd.jobs.verbs import Jobs
+from mqd.jobs.operations import Jobs
 from mqd.mail.signed_tokens import SignedTokens
 from mqd.model.errors import Trouble
 from mqd.model.ids import Flows

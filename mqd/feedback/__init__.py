@@ -1,1 +1,4 @@
-"""What comes back after sending, and who is told: bounces, suppression and webhooks."""
+"""This package handles what follows sending: bounces, complaints, suppression and webhooks.
+
+Only a report that is proven can suppress an address or pause a list. `matching.py` says what counts as proof.
+"""

@@ -26,7 +26,7 @@ class BounceGuard:
         self._journal = journal
         self._stops = stops
         self._clock = clock
-        self._too_young: set[int] = set()  # they will be paused once enough has left, if that goes on
+        self._too_young: set[int] = set()  # lists over the limit that have sent too little to judge
         self._pausing: set[int] = set()
         self._periodic = PeriodicTask(clock, self._check_the_young)
         self.run = self._periodic.run

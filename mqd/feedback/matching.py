@@ -76,9 +76,9 @@ class Matcher:
     async def _by_foreign_id(self, finding: Finding, from_provider: bool) -> Match | None:
         """Look in the named address's latest mails for the relay's id, or for an app's own Message-ID."""
         ids = [
-            re.escape(each)
-            for each in finding.relay_ids
-            if len(each) >= _SHORTEST_ID and (from_provider or _looks_like_an_id(each))
+            re.escape(relay_id)
+            for relay_id in finding.relay_ids
+            if len(relay_id) >= _SHORTEST_ID and (from_provider or _looks_like_an_id(relay_id))
         ]
         if not (finding.recipient and (ids or finding.message_id)):
             return None

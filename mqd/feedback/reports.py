@@ -7,7 +7,6 @@ A report that matches no mail is kept for the operator to look at, and changes n
 import asyncio
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any
 
 from cachetools import FIFOCache
 
@@ -23,6 +22,7 @@ from mqd.mail.reports.providers.ses import confirmation_url
 from mqd.mail.signed_tokens import SignedTokens
 from mqd.model.errors import Fault, NotFound, Trouble, Unauthorized, Unavailable
 from mqd.model.ids import message_of
+from mqd.model.replies.feedback import ReportResult, UnmatchedReport
 from mqd.model.times import SECOND, iso
 from mqd.sending.activity import Activity
 from mqd.sending.leases import Leases
@@ -36,11 +36,11 @@ _READ_IN_A_THREAD_ABOVE = 64 << 10
 
 
 def check_providers(config: Config) -> None:
-    for each in config.providers:
+    for provider in config.providers:
         try:
-            proofs.check_secret(each.kind, each.secret or "")
+            proofs.check_secret(provider.kind, provider.secret or "")
         except ValueError as error:
-            raise Fault(f"the secret of the {each.kind} [[provider]]: {error}") from None
+            raise Fault(f"the secret of the {provider.kind} [[provider]]: {error}") from None
 
 
 class Reports:
@@ -74,7 +74,7 @@ class Reports:
     def is_return_path(self, address: str) -> bool:
         return self._tokens.open_return_path(address) is not None
 
-    async def take_mail(self, data: bytes, source: str, envelope: list[str]) -> list[dict[str, Any]]:
+    async def take_mail(self, data: bytes, source: str, envelope: list[str]) -> list[ReportResult]:
         findings = await asyncio.to_thread(parse, data)
         if not findings:
             row = (self._clock.wall(), source, None, None, None, _subject(data), None, "it is no report")
@@ -85,9 +85,9 @@ class Reports:
 
     async def take_events(self, kind: str, headers: Mapping[str, str], body: bytes) -> None:
         refusals: list[Unauthorized] = []
-        for each in (accounts := self.accounts(kind)):
+        for provider in (accounts := self.accounts(kind)):
             try:
-                proofs.check(kind, each.secret or "", headers, body, self._clock.wall() / SECOND)
+                proofs.check(kind, provider.secret or "", headers, body, self._clock.wall() / SECOND)
             except Unauthorized as refusal:
                 refusals.append(refusal)
         if len(refusals) == len(accounts):
@@ -110,32 +110,27 @@ class Reports:
         await self._take(findings, kind, from_provider=True)
 
     def accounts(self, kind: str) -> list[Provider]:
-        if not (found := [each for each in self._providers if each.kind == kind]):
+        if not (found := [provider for provider in self._providers if provider.kind == kind]):
             raise NotFound("there is no [[provider]] of this kind in mqd's config")
         return found
 
-    async def unmatched(self, count: int) -> list[dict[str, Any]]:
-        return [row | {"at": iso(row["at"])} for row in await self._journal.read(reports.unmatched, count)]
+    async def unmatched(self, count: int) -> list[UnmatchedReport]:
+        rows = await self._journal.read(reports.unmatched, count)
+        return [UnmatchedReport(at=iso(row.pop("at")), **row) for row in rows]
 
     def trouble(self) -> list[Trouble]:
         return [self._confirmation] if self._confirmation else []
 
-    async def _take(
-        self, findings: list[Finding], source: str, *, from_provider: bool
-    ) -> list[dict[str, Any]]:
+    async def _take(self, findings: list[Finding], source: str, *, from_provider: bool) -> list[ReportResult]:
         results, wall, writer = [], self._clock.wall(), self._journal.writer
-        matches = [await self._matcher.match(each, from_provider=from_provider) for each in findings]
+        matches = [await self._matcher.match(finding, from_provider=from_provider) for finding in findings]
         delivery_ids = [match.row.id for match in matches if match]
-        await self._outlast_leases(set(delivery_ids))
-        writes, strays = [], []
+        await self._wait_for_leases(set(delivery_ids))
+        writes, unmatched = [], []
         for finding, match in zip(findings, matches, strict=True):
             row, is_proven = match or (None, False)
-            result = {
-                "recipient": row.address if row else finding.recipient,
-                "kind": finding.kind,
-                "status": finding.status,
-            }
-            results.append(result | {"id": row and row.public_id, "proven": is_proven})
+            recipient, public_id = (row.address, row.public_id) if row else (finding.recipient, None)
+            results.append(ReportResult(recipient, finding.kind, finding.status, public_id, is_proven))
             if row:
                 is_own = (finding.recipient or row.address).lower() == row.address.lower()
                 if is_proven and finding.kind in (Kind.HARD, Kind.COMPLAINT):
@@ -152,7 +147,7 @@ class Reports:
                     finding.reason,
                     finding.message_id,
                 )
-                strays.append(
+                unmatched.append(
                     (
                         wall,
                         source,
@@ -160,14 +155,16 @@ class Reports:
                         "it matches no mail on record" if finding.recipient else "it names no recipient",
                     )
                 )
-        await asyncio.gather(*writes, *([writer.call(reports.keep_unmatched, strays)] if strays else []))
+        await asyncio.gather(
+            *writes, *([writer.call(reports.keep_unmatched, unmatched)] if unmatched else [])
+        )
         self._activity.changed(delivery_ids)
         for message in set(map(message_of, delivery_ids)):
             await self._bounce_guard.check(message)
         return results
 
-    async def _outlast_leases(self, delivery_ids: set[int]) -> None:
-        """A bounce can overtake the commit of the 250, or a remote worker's word of it."""
+    async def _wait_for_leases(self, delivery_ids: set[int]) -> None:
+        """Wait for these leases to end. A bounce can arrive before its mail is recorded as sent."""
         deadline = self._clock.now() + _FOR_ITS_OUTCOME
         while not delivery_ids.isdisjoint(self._leases.active):
             if self._clock.now() > deadline:

@@ -1,6 +1,8 @@
-"""Who must not be sent mail. It is asked for each mail as that leaves, so it holds even in mid-list.
+"""Owns the addresses that must not get mail.
 
-A Bloom filter of fixed size answers for nearly everybody else, and the journal for the rest.
+Every mail is checked just before it leaves, so a new suppression also applies to a list that is half sent. A
+Bloom filter of fixed size clears nearly all other addresses without a read. An address that the filter
+matches is looked up in the journal, so the answer is always exact.
 """
 
 import asyncio
@@ -8,7 +10,8 @@ import mmap
 import re
 from collections.abc import Iterable
 from operator import itemgetter
-from typing import Any
+
+from msgspec import UNSET
 
 from mqd.clock import Clock
 from mqd.mail import address, recipients
@@ -17,6 +20,13 @@ from mqd.mail.signed_tokens import Subscription
 from mqd.mail.table import Rows
 from mqd.model.errors import Invalid
 from mqd.model.records import Piece, address_of
+from mqd.model.replies.feedback import (
+    RejectedAddress,
+    SuppressedAddress,
+    SuppressionPage,
+    SuppressionsAdded,
+    SuppressionsRemoved,
+)
 from mqd.model.states import Lane
 from mqd.model.times import iso
 from mqd.services.disk_guard import RECORD_SIZE, DiskGuard
@@ -25,7 +35,7 @@ from mqd.storage.journal import Journal
 from mqd.storage.suppressions import Entry
 from mqd.text import from_spreadsheet, readable
 
-_BITS = 22  # of a place in the filter, which is 4 MB: a million addresses mislead it for one in 200
+_BITS = 22  # the filter has 4 MB; with a million addresses, one look-up in 200 is a false positive
 _MASK = (1 << _BITS) - 1
 _STEP = 2000
 _SORTED_TOGETHER = 100_000
@@ -46,7 +56,7 @@ class Suppression:
         self._is_loaded = self._is_empty = False
 
     async def load(self) -> None:
-        """Start-up does not wait for this: until it ends, the journal is asked about everybody."""
+        """Fill the filter. Start-up does not wait: until this ends, every address is looked up on disk."""
         self._is_empty, after = True, ""
         while found := await self._journal.search(suppressions.addresses_after, after, _STEP):
             self.expect(found)
@@ -54,7 +64,7 @@ class Suppression:
         self._is_loaded = True
 
     def expect(self, addresses: Iterable[str]) -> None:
-        """Before they are written."""
+        """Add addresses to the filter. Call this before they are written, so that none is ever missed."""
         self._is_empty, bits = False, self._filter
         for at, marks in map(_place, addresses):
             bits[at] |= marks
@@ -74,11 +84,11 @@ class Suppression:
         self.expect([subscription.address])
         await self._journal.writer.call(suppressions.unsubscribe, *subscription, self._clock.wall())
 
-    async def add(self, pieces: Iterable[Piece], scope: str, reason: str) -> dict[str, Any]:
-        """A file's `scope` and `reason` columns outrank the arguments."""
+    async def add(self, pieces: Iterable[Piece], scope: str, reason: str) -> SuppressionsAdded:
+        """Suppress these addresses. A file's `scope` and `reason` columns override the arguments."""
         scope = _check_scope(scope)
         added, offered, rejected_count = 0, 0, 0
-        rejected: list[dict[str, Any]] = []
+        rejected: list[RejectedAddress] = []
         waiting: list[Entry] = []
         for batch in recipients.batches(pieces, "recipient"):
             entries, bad = _entries(batch, scope, reason)
@@ -90,17 +100,14 @@ class Suppression:
             await asyncio.sleep(0)
         added += await self._store(waiting)
         if not offered:
-            first = f". {rejected[0]['value']!r}: {rejected[0]['reason']}" if rejected else ""
+            first = f". {rejected[0].value!r}: {rejected[0].reason}" if rejected else ""
             raise Invalid(f"recipient holds no good address{first}", "recipient")
-        return {
-            "added": added,
-            "duplicates": offered - added,
-            "rejected_count": rejected_count,
-            "rejected": rejected,
-        }
+        return SuppressionsAdded(
+            added=added, duplicates=offered - added, rejected_count=rejected_count, rejected=rejected
+        )
 
     async def _store(self, entries: list[Entry]) -> int:
-        """In order, or each would rewrite a page of its own."""
+        """Write the entries in sorted order. In any other order, each would rewrite a database page."""
         entries.sort(key=itemgetter(0))
         added = 0
         for start in range(0, len(entries), _STEP):
@@ -110,25 +117,25 @@ class Suppression:
             added += await self._journal.writer.call(suppressions.add, some, self._clock.wall())
         return added
 
-    async def remove(self, addresses: list[str], scope: str) -> dict[str, Any]:
-        """One scope at a time, so that lifting a bounce never undoes what a person asked for."""
+    async def remove(self, addresses: list[str], scope: str) -> SuppressionsRemoved:
+        """Remove one scope only, so that lifting a bounce never undoes an unsubscribe."""
         removed, kept = await self._journal.writer.call(
             suppressions.remove, list(map(_checked, addresses)), _check_scope(scope)
         )
-        return {"removed": removed, "kept": kept}
+        return SuppressionsRemoved(removed=removed, kept=kept)
 
-    async def page(self, written: str | None, cursor: str | None, limit: int) -> dict[str, Any]:
+    async def page(self, written: str | None, cursor: str | None, limit: int) -> SuppressionPage:
         after, _, scope = (cursor or "").partition("\n")
         rows = await self._journal.search(
             suppressions.page, written and _checked(written), (after, scope), limit + 1
         )
-        return {
-            "items": [
-                {"recipient": row[0], "scope": row[1], "reason": row[2], "created_at": iso(row[3])}
+        return SuppressionPage(
+            items=[
+                SuppressedAddress(recipient=row[0], scope=row[1], reason=row[2], created_at=iso(row[3]))
                 for row in rows[:limit]
             ],
-            "cursor": "\n".join(rows[limit - 1][:2]) if len(rows) > limit else None,
-        }
+            cursor="\n".join(rows[limit - 1][:2]) if len(rows) > limit else None,
+        )
 
 
 def _check_scope(scope: str) -> str:
@@ -146,7 +153,7 @@ def _checked(written: str) -> str:
         raise Invalid(f"{written[:300]!r}: {error}", "recipient") from None
 
 
-def _entries(batch: Batch, scope: str, reason: str) -> tuple[list[Entry], list[dict[str, Any]]]:
+def _entries(batch: Batch, scope: str, reason: str) -> tuple[list[Entry], list[RejectedAddress]]:
     rows = batch if isinstance(batch, Rows) else None
     given = batch.addresses if isinstance(batch, Rows) else batch
     try:
@@ -163,8 +170,5 @@ def _entries(batch: Batch, scope: str, reason: str) -> tuple[list[Entry], list[d
             why = readable(from_spreadsheet(own.get("reason", reason))[:500])  # SQLite may cut it at a NUL
             entries.append((found, own_scope, why or "added"))
         except (address.BadAddress, Invalid) as error:
-            bad.append(
-                {"value": written[:300], "reason": str(error)}
-                | ({"line": rows.lines[offset]} if rows else {})
-            )
+            bad.append(RejectedAddress(written[:300], str(error), rows.lines[offset] if rows else UNSET))
     return entries, bad

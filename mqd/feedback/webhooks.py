@@ -19,6 +19,7 @@ from mqd.config.settings import Config, Webhook
 from mqd.mail.signed_tokens import SignedTokens
 from mqd.model.errors import Trouble, Unavailable
 from mqd.model.ids import message_of, public_id
+from mqd.model.replies.stats import WebhookStatus
 from mqd.model.times import DAY, MINUTE, SECOND, iso
 from mqd.services.disk_guard import DiskGuard
 from mqd.services.periodic import PeriodicTask
@@ -32,7 +33,7 @@ MOST_WAITING = 2_000_000
 MOST_WAITING_ON_A_LOW_DISK = 10_000
 LONGEST_WAIT = 3 * DAY
 
-_BATCH = 250  # under the 100 KB that some frameworks stop at
+_BATCH = 250  # events; this keeps a request under the 100 KB limit of some web frameworks
 _DELAYS = (SECOND, 5 * SECOND, 15 * SECOND, MINUTE, 5 * MINUTE)
 _GATHERING = 0.05  # seconds
 _TIDY_EVERY = 5 * SECOND
@@ -68,18 +69,21 @@ class Webhooks:
         journal.writer.after_commit.append(self._wake)
 
     def reconfigure(self, config: Config) -> None:
-        """It holds for every outcome from the next commit on."""
+        """Apply the new endpoints. They get the events of every commit after this call."""
         settings = config.webhooks
         endpoints, self.are_wanted = list(map(_Endpoint, settings)), bool(settings)
 
         def subscribed(_: object, cursors: dict[str, int]) -> None:
-            for each in endpoints:
-                each.cursor = cursors[each.name]
+            for endpoint in endpoints:
+                endpoint.cursor = cursors[endpoint.name]
             self.endpoints = endpoints
             self._reconfigured.set()
             self._tidying.due_in(0)
 
-        arguments = ([each.name for each in endpoints], {kind for each in settings for kind in each.types})
+        arguments = (
+            [endpoint.name for endpoint in endpoints],
+            {kind for webhook in settings for kind in webhook.types},
+        )
         self._journal.writer.submit(call_each, (events.subscribe, arguments), subscribed)
 
     async def run(self, post: Post) -> None:
@@ -87,7 +91,7 @@ class Webhooks:
             tasks.create_task(self._tidying.run())
             while True:
                 self._reconfigured.clear()
-                serving = [tasks.create_task(self._serve(each, post)) for each in self.endpoints]
+                serving = [tasks.create_task(self._serve(endpoint, post)) for endpoint in self.endpoints]
                 await self._reconfigured.wait()
                 for task in serving:
                     task.cancel()
@@ -95,55 +99,55 @@ class Webhooks:
     async def alert(self, kind: str, part: str, detail: dict[str, Any]) -> None:
         try:
             await self._journal.writer.call(events.alert, kind, part, detail)
-        except Unavailable:  # which may be the very news
+        except Unavailable:  # the alert may be about the journal itself, so keep it in memory
             event = {
                 "id": f"evt_{os.urandom(12).hex()}",
                 "type": kind,
                 "timestamp": iso(self._clock.wall()),
                 "data": detail,
             }
-            for each in self.endpoints:
-                if kind in each.settings.types:
-                    each.unjournalled = [*each.unjournalled[-100:], event]
-                    each.news.set()
+            for endpoint in self.endpoints:
+                if kind in endpoint.settings.types:
+                    endpoint.unjournalled = [*endpoint.unjournalled[-100:], event]
+                    endpoint.news.set()
 
-    async def status(self) -> list[dict[str, Any]]:
+    async def status(self) -> list[WebhookStatus]:
         if not self.endpoints:
             return []
         first, last, _ = await self._journal.read(events.span)
         return [
-            {
-                "host": each.settings.host,
-                "waiting": max(0, last - max(each.cursor or 0, first - 1)),
-                "dropped": each.dropped + max(0, first - 1 - (each.cursor or 0)),
-                "error": each.error,
-                "failing_since": iso(each.failing_since),
-            }
-            for each in self.endpoints
+            WebhookStatus(
+                host=endpoint.settings.host,
+                waiting=max(0, last - max(endpoint.cursor or 0, first - 1)),
+                dropped=endpoint.dropped + max(0, first - 1 - (endpoint.cursor or 0)),
+                error=endpoint.error,
+                failing_since=iso(endpoint.failing_since),
+            )
+            for endpoint in self.endpoints
         ]
 
-    def trouble(self, status: list[dict[str, Any]]) -> list[Trouble]:
+    def trouble(self, status: list[WebhookStatus]) -> list[Trouble]:
         return [
             Trouble(
-                f"the webhook at {each['host']} fails: {each['error']}; {each['waiting']:,} events wait"
-                + (f", and {each['dropped']:,} were dropped" if each["dropped"] else ""),
+                f"the webhook at {endpoint.host} fails: {endpoint.error}; {endpoint.waiting:,} events wait"
+                + (f", and {endpoint.dropped:,} were dropped" if endpoint.dropped else ""),
                 "Mend the endpoint, or its [[webhook]]; `mqctl reload` tries it at once.",
-                each["failing_since"],
+                endpoint.failing_since,
             )
-            for each in status
-            if each["error"]
+            for endpoint in status
+            if endpoint.error
         ]
 
     def _wake(self) -> None:
-        for each in self.endpoints:
-            each.news.set()
+        for endpoint in self.endpoints:
+            endpoint.news.set()
 
     async def _serve(self, endpoint: _Endpoint, post: Post) -> None:
         settings, writer = endpoint.settings, self._journal.writer
         while True:
             endpoint.news.clear()
             if urgent := endpoint.unjournalled[:1]:
-                await self._tell(endpoint, post, urgent[0]["id"], json.dumps(urgent), 1)
+                await self._post_batch(endpoint, post, urgent[0]["id"], json.dumps(urgent), 1)
                 del endpoint.unjournalled[0]
                 continue
             cursor = endpoint.cursor or 0
@@ -151,9 +155,11 @@ class Webhooks:
             if batch is None:
                 await endpoint.news.wait()
                 continue
-            data = msgspec.json.encode([self._as_posted(each) for each in batch.events])
+            data = msgspec.json.encode([self._as_posted(event) for event in batch.events])
             name = f"msg_{hashlib.sha256(data).hexdigest()[:24]}"
-            if batch.events and not await self._tell(endpoint, post, name, data.decode(), len(batch.events)):
+            if batch.events and not await self._post_batch(
+                endpoint, post, name, data.decode(), len(batch.events)
+            ):
                 continue
             if dropped := batch.first - cursor - 1:
                 endpoint.dropped += dropped
@@ -163,7 +169,7 @@ class Webhooks:
                     settings.host,
                 )
             endpoint.cursor = batch.last
-            writer.call(events.advance, endpoint.name, batch.last)  # if it is lost, events are told twice
+            writer.call(events.advance, endpoint.name, batch.last)  # if this is lost, events repeat
             if batch.last - batch.first + 1 < endpoint.batch:
                 await asyncio.sleep(_GATHERING)
 
@@ -191,8 +197,8 @@ class Webhooks:
             "data": data,
         }
 
-    async def _tell(self, endpoint: _Endpoint, post: Post, name: str, data: str, count: int) -> bool:
-        """Tries until it is taken. Says no if it should be sent in smaller parts."""
+    async def _post_batch(self, endpoint: _Endpoint, post: Post, name: str, data: str, count: int) -> bool:
+        """Post a batch until the endpoint takes it. Return False if it must be split into smaller ones."""
         host = endpoint.settings.host
         body = f'{{"type":"events","timestamp":"{iso(self._clock.wall())}","data":{data}}}'.encode()
         while True:
@@ -215,7 +221,7 @@ class Webhooks:
     async def _tidy(self) -> int | None:
         first, last, oldest_at = await self._journal.read(events.span)
         most = MOST_WAITING_ON_A_LOW_DISK if self._disk_guard.status()[1] else MOST_WAITING
-        through = max(last - most, min((each.cursor or 0 for each in self.endpoints), default=last))
+        through = max(last - most, min((endpoint.cursor or 0 for endpoint in self.endpoints), default=last))
         before = self._clock.wall() - LONGEST_WAIT
         if first < last and (first <= through or (oldest_at or 0) < before):
             while await self._journal.writer.call(events.prune, through, before):

@@ -16,7 +16,7 @@ from collections.abc import Awaitable, Iterable
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct
 
 from mqd.clock import Clock
 from mqd.config.settings import Config
@@ -24,6 +24,7 @@ from mqd.intake import loops, raw, reading, receipts, recipient_reader
 from mqd.intake import submission as submissions
 from mqd.intake.chunks import ChunkWriter, OpenLists
 from mqd.intake.raw import RawMail
+from mqd.intake.replies import Accepted, DryRun
 from mqd.intake.submission import Draft, Submission
 from mqd.mail import recipients
 from mqd.mail.signed_tokens import SignedTokens
@@ -48,16 +49,6 @@ from mqd.storage.reads import Waiting
 
 MOST_IN_A_BATCH_MAIL = 10 * LIST_ABOVE  # recipients; a batch is held in memory whole
 _TURNS_OF_A_REQUEST = 3  # of the event loop, from a request's bytes to its handler
-
-
-class Accepted(Struct, gc=False):
-    id: str
-    accepted: int
-    duplicates: int
-    rejected_count: int
-    rejected: list[recipients.Rejected]
-    estimated_finish_at: str | UnsetType | None = UNSET  # for lists
-    warnings: list[str] | UnsetType = UNSET
 
 
 class Prepared(Struct, gc=False):
@@ -156,19 +147,25 @@ class Intake:
         earlier = await self._commit([prepared.new for prepared in batch])
         return msgspec.json.decode(earlier, type=list[str]) if earlier else ids
 
-    async def dry_run(self, key: Key, submission: Submission) -> dict[str, Any]:
+    async def dry_run(self, key: Key, submission: Submission) -> DryRun:
         """Make all the checks of `accept`, and show the first copy. Nothing is stored."""
         prepared = await self._prepare(key, submission, self._draft(submission), 0, _keep_the_first)
         new, first = prepared.new, Delivery.of(prepared.found.kept[0], 0, 0, 0)
         _check_deadline(new.message)
-        return dict(msgspec.to_builtins(prepared.reply)) | {
-            "id": None,
-            "dry_run": True,
-            "send_at": times.iso(new.message.send_at),
-            "estimated_finish_at": await self._finish_at(new),
-            "lane": Lane(new.message.lane).name.lower(),
-            "mail": await preview.show(new.message, new.content, first, self._composer, signed=True),
-        }
+        reply = prepared.reply
+        return DryRun(
+            id=None,
+            accepted=reply.accepted,
+            duplicates=reply.duplicates,
+            rejected_count=reply.rejected_count,
+            rejected=reply.rejected,
+            warnings=reply.warnings,
+            dry_run=True,
+            send_at=times.iso(new.message.send_at),
+            estimated_finish_at=await self._finish_at(new),
+            lane=Lane(new.message.lane).name.lower(),
+            mail=await preview.show(new.message, new.content, first, self._composer, signed=True),
+        )
 
     async def count_first(self, pieces: Iterable[Piece]) -> None:
         """Refuse a list that is too long, without the time and memory that checking its addresses takes."""
@@ -221,7 +218,7 @@ class Intake:
         try:
             if refusal:
                 raise refusal
-            earlier = await self._write_with_room(request)
+            earlier = await self._write_when_disk_allows(request)
         except (Unavailable, Invalid):
             # A client that is only asking again must get its first answer, whatever has changed since.
             earlier = first.receipt and await self._journal.read(
@@ -231,7 +228,7 @@ class Intake:
                 raise
         return receipts.first_reply(earlier, first.receipt) if earlier and first.receipt else None
 
-    async def _write_with_room(self, request: Request) -> Receipt | None:
+    async def _write_when_disk_allows(self, request: Request) -> Receipt | None:
         """Write once the disk has room. If the disk fills up under the write, wait for room once more."""
         lane = size = 0
         for new in request:

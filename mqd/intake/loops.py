@@ -39,8 +39,8 @@ async def refuse(
     recipients: list[str],
 ) -> None:
     """Mail may pass through twice, as when it is forwarded, but not for whom it is just leaving."""
-    passes = {await _message_with(journal, tokens, each) for each in earlier_ids} - {None}
-    wanted = {each.lower() for each in recipients}
+    passes = {await _message_with(journal, tokens, message_id) for message_id in earlier_ids} - {None}
+    wanted = {recipient.lower() for recipient in recipients}
     if any(
         delivery.message_id in passes and delivery.address.lower() in wanted for delivery in leased.values()
     ):

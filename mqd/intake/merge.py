@@ -84,8 +84,12 @@ class Merge:
                 self._pause_at = self._steps - _STEPS_AT_A_TIME
                 await asyncio.sleep(0)
         return [
-            each if not own else (each, None, own) if isinstance(each, str) else (each[0], each[1], own)
-            for each, own in zip(kept, values, strict=True)
+            recipient
+            if not own
+            else (recipient, None, own)
+            if isinstance(recipient, str)
+            else (recipient[0], recipient[1], own)
+            for recipient, own in zip(kept, values, strict=True)
         ]
 
     def finish(self, count: int) -> None:

@@ -15,7 +15,7 @@ from msgspec import Struct
 from mqd.config.settings import Config
 from mqd.intake.aliases import NoAlias, has_domain, resolve
 from mqd.intake.loops import earlier_ids_of
-from mqd.intake.submission import Draft, Submission, set_times
+from mqd.intake.submission import Draft, Submission, marks_bulk, set_times
 from mqd.mail import address, headers, plaintext
 from mqd.mail.compose import Sender
 from mqd.mail.raw import entity
@@ -102,10 +102,8 @@ def parse(raw: RawMail, config: Config, default: Sender) -> Parsed:
     content.extras = Extras(
         together=True, raw=Raw(bytes(mail), _envelope_sender(raw, author), raw.via, raw.utf8)
     )
-    is_bulk = (
-        b"list-unsubscribe" in values
-        or b"list-id" in values
-        or values.get(b"precedence", b"").lower() == b"bulk"
+    is_bulk = any(
+        marks_bulk(name.decode("latin-1"), value.decode("latin-1")) for name, value in values.items()
     )
     message_id = _CONTROL.sub("", mail.header_text(values.get(b"message-id", b"")[:1000])) or None
     draft = Draft(content, check_lane(lane, "lane" if raw.lane else "X-Mqd-Lane"), is_bulk, message_id)
@@ -158,23 +156,28 @@ def _is_binary(part: Entity) -> bool:
 
 
 def _recipients(raw: RawMail, mail: Entity, config: Config) -> list[str]:
-    given = [each for typed in raw.recipients for each in (_addresses(typed) if "," in typed else [typed])]
+    given = [
+        written for typed in raw.recipients for written in (_addresses(typed) if "," in typed else [typed])
+    ]
     if raw.reads_headers:
         resent = [lines for name, lines in mail.fields if name in (b"resent-to", b"resent-cc", b"resent-bcc")]
         for lines in resent or [lines for name, lines in mail.fields if name in (b"to", b"cc", b"bcc")]:
             given += _addresses(mail.header_text(entity.value_of(lines)))
-    if len(given) > _MOST_LOCAL_NAMES and sum(not has_domain(each) for each in given) > _MOST_LOCAL_NAMES:
+    if (
+        len(given) > _MOST_LOCAL_NAMES
+        and sum(not has_domain(written) for written in given) > _MOST_LOCAL_NAMES
+    ):
         raise TooLarge(f"a mail may have {_MOST_LOCAL_NAMES:,} recipients with no domain", "recipient")
     found, unknown = [], None
-    for each in given:
+    for written in given:
         try:
-            found += resolve(each, config)
+            found += resolve(written, config)
         except NoAlias:
             raise  # the mail can wait for one
         except Invalid as error:
-            found.append(each)  # reported like any bad address
+            found.append(written)  # reported like any bad address
             unknown = unknown or error
-    if unknown and not any("@" in each for each in found):
+    if unknown and not any("@" in written for written in found):
         raise unknown
     return found
 

@@ -24,8 +24,8 @@ def asked_for(submission: Submission, draft: Draft) -> bytes:
     asked = _encode((submission.subject, submission.body, submission.sender, draft.lane, draft.expires_at))
     if (features := submission.features) and (extras := draft.content.extras):
         files = [
-            (each.filename, each.content_type, each.content_id, hashlib.sha256(each.content).digest())
-            for each in extras.attachments
+            (file.filename, file.content_type, file.content_id, hashlib.sha256(file.content).digest())
+            for file in extras.attachments
         ]
         more = (
             extras.html,
@@ -43,7 +43,7 @@ def asked_for(submission: Submission, draft: Draft) -> bytes:
 def addressed_to(found: Recipients, content: Content) -> bytes:
     """The end of a digest."""
     # Without their lines, which a list has as a file only.
-    faults = [msgspec.structs.replace(each, line=None) for each in found.rejected]
+    faults = [msgspec.structs.replace(rejected, line=None) for rejected in found.rejected]
     data = _encode((found.kept, found.duplicates, found.rejected_count, faults))
     if (extras := content.extras) and extras.together:
         data += _encode((extras.to, extras.cc, found.own_values), order="sorted")

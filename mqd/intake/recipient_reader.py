@@ -76,7 +76,7 @@ class RecipientReader:
             if field == "recipient" and batch.has_values:
                 raise Invalid("a recipient file with values cannot go with cc or bcc", field)
         elif own := next(
-            (each["vars"] for each in batch if isinstance(each, dict) and each.get("vars")), None
+            (entry["vars"] for entry in batch if isinstance(entry, dict) and entry.get("vars")), None
         ):
             if field != "recipient":
                 raise Invalid(

@@ -79,7 +79,7 @@ def check(submission: Submission, config: Config, default: Sender) -> Draft:
         raise TooLarge(f"subject may have {MAX_SUBJECT} characters", "subject")
     if body is None and not (features and features.html):
         raise Invalid("body is missing; give body, html or both", "body")
-    room = _check_text("body", body or "", config.limits.message_size, config)
+    bytes_left = _check_text("body", body or "", config.limits.message_size, config)
     sender, name = default
     if submission.sender is not None:
         try:
@@ -93,19 +93,24 @@ def check(submission: Submission, config: Config, default: Sender) -> Draft:
         if features.values and nesting.is_too_deep([features.values]):
             raise nesting.too_deep("vars")
         html = features.html or None
-        room = _check_text("html", html or "", room, config)
+        bytes_left = _check_text("html", html or "", bytes_left, config)
         content.extras = Extras(
             html=html,
             body_is_derived=bool(html and not body),
             reply_to=_check_reply_to(features.reply_to or ()),
             headers=_check_headers(features.headers, draft),
-            attachments=_check_attachments(features.attachments, html, room, config),
+            attachments=_check_attachments(features.attachments, html, bytes_left, config),
         )
         draft.tags = _check_tags(features.tags)
         if features.list_name:
             content.extras.mailing, draft.is_bulk = _check_list(features.list_name, features, config), True
     set_times(draft, features.send_at if features else None, submission.expires_at)
     return draft
+
+
+def marks_bulk(name: str, value: str) -> bool:
+    """Say whether this header, whose name is in lower case, marks its mail as bulk."""
+    return name in ("list-unsubscribe", "list-id") or (name == "precedence" and value.lower() == "bulk")
 
 
 def set_times(draft: Draft, send_at: str | float | None, expires_at: str | float | None) -> None:
@@ -145,18 +150,21 @@ def _check_list(name: str, features: Features, config: Config) -> tuple[str, str
         raise Invalid(
             "each person needs a link of their own, so list goes with recipient, not to, cc or bcc", "list"
         )
-    if any(each.lower().startswith("list-unsubscribe") for each in features.headers):
+    if any(name.lower().startswith("list-unsubscribe") for name in features.headers):
         raise Invalid("list adds the List-Unsubscribe headers itself; leave out one or the other", "list")
     return name.strip(), config.http.public_url
 
 
-def _check_text(field: str, text: str, room: int, config: Config) -> int:
+def _check_text(field: str, text: str, bytes_left: int, config: Config) -> int:
     """Gives the bytes that the mail may still have."""
-    if len(text) > room or (room := room - len(text if text.isascii() else text.encode())) < 0:
+    if (
+        len(text) > bytes_left
+        or (bytes_left := bytes_left - len(text if text.isascii() else text.encode())) < 0
+    ):
         raise _too_large(field, config)
     if "\0" in text:
         raise Invalid(f"{field} holds a NUL character, which mail cannot carry", field)
-    return room
+    return bytes_left
 
 
 def _too_large(field: str, config: Config) -> TooLarge:
@@ -167,15 +175,15 @@ def _too_large(field: str, config: Config) -> TooLarge:
 
 
 def _check_attachments(
-    given: list[Attachment], html: str | None, room: int, config: Config
+    given: list[Attachment], html: str | None, bytes_left: int, config: Config
 ) -> list[Attachment]:
     if len(given) > MAX_ATTACHMENTS:
         raise too_many_attachments()
-    if sum(len(attachment.content) for attachment in given) > room:
+    if sum(len(attachment.content) for attachment in given) > bytes_left:
         raise _too_large("attachments", config)
-    checked = [attachments.checked(each, html, f"attachments[{number}]") for number, each in enumerate(given)]
+    checked = [attachments.checked(file, html, f"attachments[{number}]") for number, file in enumerate(given)]
     ids = [attachment.content_id for attachment in checked if attachment.content_id]
-    if twice := next((each for each in ids if ids.count(each) > 1), None):
+    if twice := next((content_id for content_id in ids if ids.count(content_id) > 1), None):
         raise Invalid(f"two attachments have the content_id {twice}", "attachments")
     return checked
 
@@ -215,10 +223,7 @@ def _check_headers(given: dict[str, str], draft: Draft) -> list[tuple[str, str]]
             draft.message_id = text
         elif text:
             lines.append((name, text))
-            draft.is_bulk |= kind in ("list-unsubscribe", "list-id") or (kind, text.lower()) == (
-                "precedence",
-                "bulk",
-            )
+            draft.is_bulk |= marks_bulk(kind, text)
     return lines
 
 

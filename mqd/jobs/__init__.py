@@ -1,1 +1,4 @@
-"""Users' job queues, on the journal and the scheduler that mail uses."""
+"""This package runs users' job queues, on the same journal and scheduler as mail.
+
+A queue is called a *tube*, as in beanstalkd. Start at `operations.py`, which has what the servers call.
+"""

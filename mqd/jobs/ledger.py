@@ -1,7 +1,8 @@
-"""Keeps the tubes in memory in step with the journal.
+"""Owns the tubes in memory, and keeps them in step with the journal.
 
-Every change to a stored job goes one way: it is claimed, so that nobody else has it; then it is saved or
-deleted; and after the commit the counts and the window follow. So both are exact without a read.
+Every change to a stored job takes three steps. First the job is *claimed*, so that no other operation can
+change it. Then it is saved or deleted. After the commit, the tube's counts and its *window* (the next ready
+jobs, in memory) are updated. Callers can therefore trust the counts without reading the journal.
 """
 
 import asyncio
@@ -76,15 +77,15 @@ class Ledger:
     def tube(self, name: str) -> Tube:
         return self.tubes.get(name) or self.tubes.setdefault(name, Tube(name))
 
-    def check_room_for(self, name: str) -> None:
+    def check_tube_limit(self, name: str) -> None:
         if name not in self.tubes and len(self.tubes) >= MOST_TUBES:
             raise Unavailable(
                 f"there are {MOST_TUBES:,} queues already; one goes when it is empty and unused"
             )
 
     def use(self, name: str) -> Tube:
-        """Keep a tube in being until `leave`."""
-        self.check_room_for(name)
+        """Give the tube of this name, and keep it from being dropped until `leave` is called."""
+        self.check_tube_limit(name)
         tube = self.tube(name)
         tube.users += 1
         return tube
@@ -100,7 +101,7 @@ class Ledger:
         tube.pause_timer = (
             self._clock.call_at(until, partial(self._end_pause, tube)) if span and until else None
         )
-        tube.holds_up_waiters = True
+        tube.reservations_up_waiters = True
         self.on_change(tube)
 
     def open_window(self, tube: Tube) -> Flow[Job]:
@@ -118,13 +119,13 @@ class Ledger:
         self._scheduler.take(job, 0)
         self._claimed.add(job.id)
         flow = self._windows[job.flow].flow
-        if flow and not flow.heap and flow.horizon:  # its workers outrun it
+        if flow and not flow.heap and flow.horizon:  # workers take jobs faster than they are read
             flow.refill = min(REFILL, 2 * flow.refill)
         if self._scheduler.needs_refill:
             self._refill()
 
     def claim(self, jobs: Sequence[Job]) -> list[Job]:
-        """Those that nobody has. For the callback of a read through the writer, when they are up to date."""
+        """Claim the free jobs. Call this from the callback of a writer's read, where jobs are up to date."""
         free = [job for job in jobs if job.id not in self._claimed]
         for job in free:
             flow = self.tubes[job.tube].flow
@@ -135,7 +136,7 @@ class Ledger:
         return free
 
     def unclaim(self, jobs: Sequence[Job]) -> None:
-        """Unchanged."""
+        """End the claim on jobs that were not changed."""
         self._settle(jobs, jobs)
 
     def added(self, jobs: Sequence[Job]) -> None:
@@ -147,7 +148,7 @@ class Ledger:
     def save(
         self, claimed: Sequence[Job], changed: list[Job], done: Done, failed: OnFailure | None = None
     ) -> None:
-        """Ends the claim, unless a job is now reserved. Without `failed`, it is tried until it commits."""
+        """Save jobs, and unclaim those that are not reserved. Without `failed`, retry until it commits."""
 
         def committed(*_: object) -> None:
             self._settle(claimed, changed)
@@ -171,7 +172,7 @@ class Ledger:
         self._writer.submit(stored.delete, claimed, committed)
 
     def payload(self, job: Job) -> bytes | None:
-        """None if an unclaimed job has just been deleted."""
+        """Give the job's payload, or None if the job was not claimed and has just been deleted."""
         pack = self._packs.get(job.pack)
         if pack is None:
             if (pack := self._journal.read_now(stored.pack, job.pack)) is None:
@@ -218,7 +219,7 @@ class Ledger:
             self._scheduler.close(tube.flow)
 
     def _refill(self) -> None:
-        # Through the writer, so that what is read is ordered with every change.
+        # The read goes through the writer, so it sees every earlier change and no later one.
         for refill in self._scheduler.refills():
             if tube := self._windows.get(refill.flow.id):
                 reading = (stored.following, (tube.name, JobState.READY, refill.after, refill.count))

@@ -1,4 +1,8 @@
-"""Finds the next job of some tubes, and keeps the line of workers who wait for one."""
+"""Finds the next job among some tubes, and owns the line of workers that wait for one.
+
+The workers of a tube are served in the order in which they came. A worker is not told that its time is up
+while a job for it is still being read or committed.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,13 +23,13 @@ class Waiting:
         ledger.on_change = self.serve
 
     def next_job(self, tubes: Sequence[Tube]) -> Job | None:
-        """None also while a tube's first job is on its way from the journal, as that may be the one."""
+        """Give the most urgent ready job. Give None while a tube's first job is still being read."""
         best = None
         for tube in tubes:
             if tube.ready and tube.pause == 0:
                 heap = (tube.flow or self._ledger.open_window(tube)).heap
                 if not heap:
-                    tube.holds_up_waiters = True
+                    tube.reservations_up_waiters = True
                     if not self._writer.stuck:
                         return None
                 elif best is None or heap[0] < best:
@@ -33,15 +37,15 @@ class Waiting:
         return best
 
     def expects_a_job(self, tubes: Sequence[Tube]) -> bool:
-        """Whether one is ready, or will be after the next commit."""
+        """Say whether a job is ready, or will be after the next commit."""
         for tube in tubes:
             if (tube.ready or tube.returning) and tube.pause == 0 and not self._writer.stuck:
-                tube.holds_up_waiters = True
+                tube.reservations_up_waiters = True
                 return True
         return False
 
     def wait(self, tubes: Sequence[Tube], until: int | None, answer: Callable[[Job | None], None]) -> Waiter:
-        """For when `next_job` gave none. The answer comes later, once, unless the wait is cancelled."""
+        """Wait after `next_job` gave None. `answer` is called once, later, unless the wait is cancelled."""
         waiter = Waiter(tubes, answer)
         self.waiters.add(waiter)
         for tube in tubes:
@@ -62,7 +66,7 @@ class Waiting:
             waiter.timer.cancel()
 
     def serve(self, tube: Tube) -> None:
-        everybody, tube.holds_up_waiters = tube.holds_up_waiters, False
+        everybody, tube.reservations_up_waiters = tube.reservations_up_waiters, False
         if everybody or tube.ready:
             for waiter in list(tube.waiters):
                 if not (everybody or (tube.ready and tube.pause == 0)):

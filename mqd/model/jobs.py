@@ -40,7 +40,7 @@ class Job(HeapEntry):
     ttr: int  # time to run: how long a reservation lasts
     created_at: int
     key: str | None = None  # no two jobs of a tube have the same
-    max_attempts: int | None = None  # None, here and below: as the worker's door has it
+    max_attempts: int | None = None  # None, here and below: the default of the worker's server
     retry_delay: int | None = None
     pack: int = 0  # where the payload is
     start: int = 0

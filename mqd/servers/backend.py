@@ -7,7 +7,7 @@ from mqd.config.settings import Config
 from mqd.feedback.reports import Reports
 from mqd.feedback.suppression import Suppression
 from mqd.intake.accept import Intake
-from mqd.jobs.verbs import Jobs
+from mqd.jobs.operations import Jobs
 from mqd.mail.signed_tokens import SignedTokens
 from mqd.sending.actions import Actions
 from mqd.sending.relays import Relays

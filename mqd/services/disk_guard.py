@@ -6,11 +6,12 @@ does waits for the dropping, and is refused only if that cannot free enough.
 """
 
 import asyncio
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mqd.clock import Clock
 from mqd.config.settings import Config, Storage
 from mqd.model.errors import Unavailable
+from mqd.model.replies.stats import DiskStatus
 from mqd.model.states import Lane
 from mqd.model.times import MINUTE, SECOND, iso
 from mqd.services.periodic import PeriodicTask
@@ -87,15 +88,15 @@ class DiskGuard:
         short = (self._shortage(lane) for lane in Lane if self._free <= self._floors[lane])
         return self._free, next(short, None)
 
-    async def figures(self) -> dict[str, Any]:
+    async def figures(self) -> DiskStatus:
         """Tell stats the free space, and how many messages have lost their content for lack of it."""
         reclaimed = await self._journal.read(contents.reclaimed)
-        return {
-            "free": self._free,
-            "min_free": self._min_free,
-            "contents_dropped": reclaimed.messages,
-            "last_dropped_at": iso(reclaimed.last_at),
-        }
+        return DiskStatus(
+            free=self._free,
+            min_free=self._min_free,
+            contents_dropped=reclaimed.messages,
+            last_dropped_at=iso(reclaimed.last_at),
+        )
 
     def _look(self) -> None:
         self._measure()

@@ -1,15 +1,18 @@
-"""API keys: made here, shown once, and kept only as digests."""
+"""Owns the API keys. A secret is shown only when it is made, and the journal keeps only its digest.
+
+The active keys are also held in memory, so checking a request's key reads nothing from disk.
+"""
 
 import hashlib
 import re
 import secrets
 from pathlib import Path
-from typing import Any
 
 from mqd.clock import Clock
 from mqd.files import write_private
 from mqd.model.errors import Conflict, Fault, Invalid, NotFound
 from mqd.model.keys import Key, Scope
+from mqd.model.replies.admin import KeyDetails
 from mqd.model.states import check_lane
 from mqd.model.times import iso
 from mqd.storage import keys
@@ -57,7 +60,7 @@ class Keyring:
         return next((key for key, _ in self._keys.values() if key.name == name), None)
 
     async def digests(self, moment: int) -> dict[bytes, Key]:
-        """Of the keys that had not been revoked by then."""
+        """Give the keys that had not been revoked at `moment`, by their digests."""
         retired = await self._journal.read(keys.retired, moment)
         found = {digest: self.admin if key.name == ADMIN else key for key, digest in retired}
         return found | {digest: key for digest, (key, _) in self._keys.items()}
@@ -67,16 +70,16 @@ class Keyring:
         return found[0] if found else None
 
     def is_active(self, key: Key) -> bool:
-        return any(each.id == key.id for each, _ in self._keys.values())
+        return any(active.id == key.id for active, _ in self._keys.values())
 
-    def list(self) -> list[dict[str, Any]]:
+    def list(self) -> list[KeyDetails]:
         return [
-            {
-                "name": key.name,
-                "scope": key.scope,
-                "lane": None if key.lane is None else key.lane.name.lower(),
-                "created_at": iso(at),
-            }
+            KeyDetails(
+                name=key.name,
+                scope=key.scope,
+                lane=None if key.lane is None else key.lane.name.lower(),
+                created_at=iso(at),
+            )
             for key, at in self._keys.values()
         ]
 

@@ -1,4 +1,8 @@
-"""Tells webhooks when a relay, the queue, the jobs or the disk go bad or recover, as mail could not."""
+"""Tells webhooks when a relay, the queue, the jobs or the disk start to fail, and when they recover.
+
+An alert cannot go by mail, as mail may be what is failing. Only a change is reported. The parts that are
+failing are kept in the journal, so a restart does not repeat their alerts.
+"""
 
 from typing import Any
 

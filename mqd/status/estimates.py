@@ -1,9 +1,12 @@
-"""When each list will have had its first attempts."""
+"""Estimates when every recipient of a list will have had a first attempt.
 
-from typing import Any
+This module gathers the relays and the competing lists, and `mqd/scheduler/forecast.py` does the arithmetic.
+There is no estimate for a list that is paused or cancelled, or that no working relay may take.
+"""
 
 from mqd.clock import Clock
 from mqd.model.records import LIST_ABOVE, Delivery, Message
+from mqd.model.replies.stats import ListProgress
 from mqd.model.states import StopFlag
 from mqd.model.times import iso
 from mqd.scheduler import forecast
@@ -40,24 +43,24 @@ class Estimates:
         """Under a rate limit, even a few recipients can take a while."""
         if message.accepted > LIST_ABOVE:
             return True
-        return message.accepted > 1 and any(each.limiter.windows for each in self._relays.states.values())
+        return message.accepted > 1 and any(relay.limiter.windows for relay in self._relays.states.values())
 
     async def finish_at(self, subject: Waiting) -> str | None:
         return self._finish_at(subject, await self._lists())
 
-    async def lists(self) -> list[dict[str, Any]]:
+    async def lists(self) -> list[ListProgress]:
         lists = await self._lists()
         return [
-            {
-                "id": each.message.public_id,
-                "subject": each.subject,
-                "accepted": each.message.accepted,
-                "queued": each.queued,
-                "paused": StopFlag.PAUSED in each.stop_flags,
-                "send_at": iso(each.message.send_at) if StopFlag.SCHEDULED in each.stop_flags else None,
-                "estimated_finish_at": self._finish_at(each, lists),
-            }
-            for each in lists[:_SHOWN]
+            ListProgress(
+                id=waiting.message.public_id,
+                subject=waiting.subject,
+                accepted=waiting.message.accepted,
+                queued=waiting.queued,
+                paused=StopFlag.PAUSED in waiting.stop_flags,
+                send_at=iso(waiting.message.send_at) if StopFlag.SCHEDULED in waiting.stop_flags else None,
+                estimated_finish_at=self._finish_at(waiting, lists),
+            )
+            for waiting in lists[:_SHOWN]
         ]
 
     async def _lists(self) -> list[Waiting]:
@@ -67,33 +70,35 @@ class Estimates:
     def _finish_at(self, subject: Waiting, lists: list[Waiting]) -> str | None:
         message, route = subject.message, self._route(subject)
         now, wall = self._clock.now(), self._clock.wall()
-        states = [each for each in self._relays.states.values() if each.is_up]
+        states = [relay for relay in self._relays.states.values() if relay.is_up]
         carrying = [
-            each
-            for each in states
-            if each.name in route.first
-            or (not (each.settings or each.was_configured) and self._router.takes_guests)
+            relay
+            for relay in states
+            if relay.name in route.first
+            or (not (relay.settings or relay.was_configured) and self._router.takes_guests)
         ]
-        carrying = carrying or [each for each in states if each.name in route.backups]
+        carrying = carrying or [relay for relay in states if relay.name in route.backups]
         if not carrying or not subject.queued or subject.stop_flags & (StopFlag.PAUSED | StopFlag.CANCELLED):
             return None
         rivals = [
-            (each.message.key, each.queued)
-            for each in lists
-            if each.message.id != message.id
-            and each.message.lane == message.lane
-            and not each.stop_flags
-            and self._route(each) is route
+            (waiting.message.key, waiting.queued)
+            for waiting in lists
+            if waiting.message.id != message.id
+            and waiting.message.lane == message.lane
+            and not waiting.stop_flags
+            and self._route(waiting) is route
         ]
         delay = max(0, message.due_at - wall)
         work = forecast.work_until_done(subject.queued, message.key, rivals)
         # Under a rate, bulk mail gets no turn while transactional mail waits.
         work += sum(
-            each.queued
-            for each in lists
-            if each.message.lane < message.lane and not each.stop_flags and self._route(each) is route
+            waiting.queued
+            for waiting in lists
+            if waiting.message.lane < message.lane
+            and not waiting.stop_flags
+            and self._route(waiting) is route
         )
-        carriers = [forecast.Carrier(each.limiter, each.speed(now)) for each in carrying]
+        carriers = [forecast.Carrier(relay.limiter, relay.speed(now)) for relay in carrying]
         return iso(wall + delay + forecast.duration(work, carriers, message.lane, now + delay))
 
     def _route(self, subject: Waiting) -> Route:

@@ -1,10 +1,14 @@
-"""Throughput and backlog over the last day, kept in memory, and a line in the log for each busy minute."""
+"""Owns the samples of throughput and backlog for the last day, and logs a line for each busy minute.
+
+The samples are kept in memory only, and their number is fixed. A restart begins a new history.
+"""
 
 import logging
 from collections import deque
-from typing import Any
+from typing import NamedTuple
 
 from mqd.clock import Clock
+from mqd.model.replies.stats import HistoryPoint
 from mqd.model.states import State
 from mqd.model.times import MINUTE, SECOND
 from mqd.sending.activity import Activity
@@ -17,9 +21,15 @@ log = logging.getLogger(__name__)
 _STEP = 10 * SECOND
 _SPANS = {"hour": (_STEP, 361), "day": (4 * MINUTE, 361)}
 
-Sample = tuple[
-    int, int, int, dict[str, int]
-]  # steady time, wall time, queued, and the counts since the start
+
+class Sample(NamedTuple):
+    steady_time: int
+    wall_time: int
+    queued: int
+    totals: dict[str, int]  # since the start, by the names of `Activity.rates`
+
+    def counts_since(self, earlier: "Sample") -> dict[str, int]:
+        return {name: total - earlier.totals[name] for name, total in self.totals.items()}
 
 
 class History:
@@ -33,39 +43,43 @@ class History:
         self._logged: Sample | None = None
         self.run = PeriodicTask(clock, self._take).run
 
-    async def points(self, span: str) -> list[dict[str, Any]]:
-        """Each has the backlog at its end, and what happened in its `seconds`."""
+    async def points(self, span: str) -> list[HistoryPoint]:
+        """List the points of a chart, the oldest first. The last one ends now."""
         samples = [*self._samples[span], await self._sample()]
-        if len(samples) > 2 and samples[-1][0] - samples[-2][0] < _SPANS[span][0] // 2:
-            del samples[-2]  # so short a time would give a wild rate
+        if len(samples) > 2 and samples[-1].steady_time - samples[-2].steady_time < _SPANS[span][0] // 2:
+            del samples[-2]  # a very short last interval would give a misleading rate
         return [
-            {"at": wall // SECOND, "seconds": (now - earlier[0]) / SECOND, "queued": queued}
-            | {name: count - earlier[3][name] for name, count in counts.items()}
-            for earlier, (now, wall, queued, counts) in zip(samples[:1] + samples, samples, strict=False)
+            HistoryPoint(
+                at=sample.wall_time // SECOND,
+                seconds=(sample.steady_time - earlier.steady_time) / SECOND,
+                queued=sample.queued,
+                **sample.counts_since(earlier),
+            )
+            for earlier, sample in zip(samples[:1] + samples, samples, strict=False)
         ]
 
     async def _sample(self) -> Sample:
         stored, _ = await self._journal.read(reads.totals)
         counts = {name: rate.total for name, rate in self._rates.items()}
-        return self._clock.now(), self._clock.wall(), stored[State.QUEUED], counts
+        return Sample(self._clock.now(), self._clock.wall(), stored[State.QUEUED], counts)
 
     async def _take(self) -> int:
         sample = await self._sample()
         for span, (step, _) in _SPANS.items():
-            if not (kept := self._samples[span]) or sample[0] - kept[-1][0] >= step - SECOND:
+            if (
+                not (kept := self._samples[span])
+                or sample.steady_time - kept[-1].steady_time >= step - SECOND
+            ):
                 kept.append(sample)
         earlier = self._logged = self._logged or sample
-        if sample[0] - earlier[0] >= MINUTE - SECOND:
-            self._logged, counts = (
-                sample,
-                {name: count - earlier[3][name] for name, count in sample[3].items()},
-            )
+        if sample.steady_time - earlier.steady_time >= MINUTE - SECOND:
+            self._logged, counts = sample, sample.counts_since(earlier)
             if any(counts.values()):
                 words = ", ".join(f"{count:,} {name}" for name, count in counts.items())
                 log.info(
                     "in the last minute: %s; %s waiting",
                     words,
-                    f"{sample[2]:,}",
-                    extra={"counts": counts | {"queued": sample[2]}},
+                    f"{sample.queued:,}",
+                    extra={"counts": counts | {"queued": sample.queued}},
                 )
         return _STEP

@@ -1,9 +1,13 @@
-"""One recipient's copy of a message, for people to look at."""
+"""Shows one recipient's copy of a message, for `msg.preview` and for dry runs.
+
+The copy is composed by the same code as mail that is sent, but its unsubscribe link unsubscribes nobody.
+Nothing is stored. The raw mail and the inline images are left out when they are large.
+"""
 
 import asyncio
 import base64
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 from mqd.mail import plaintext
 from mqd.mail.attachments import is_inline
@@ -21,65 +25,89 @@ from mqd.model.records import (
     address_of,
     name_of,
 )
+from mqd.model.replies.messages import AttachmentPreview, MailPreview
 from mqd.sending.composer import Composer
 
 _RAW_UP_TO = 1 << 20
 _IMAGES_UP_TO = 5 << 20
 
 
+class _Readable(NamedTuple):
+    """The parts of a mail that a mail program would show."""
+
+    sender: str
+    to: str
+    cc: str
+    subject: str
+    body: str | None
+    html: str | None
+    files: list[Attachment]
+
+
 async def show(
     message: Message, content: Content, delivery: Delivery, composer: Composer, *, signed: bool
-) -> dict[str, Any]:
-    """With `signed`, `raw` has its DKIM signatures."""
+) -> MailPreview:
+    """Build the preview. If `signed` is true, its `raw` includes the DKIM signatures."""
     mail = await asyncio.to_thread(composer.compose_preview, message, content)
     pieces = mail.copy(delivery, Abilities())
     if signed and (signing := composer.sign(mail.sender, pieces)):
         await signing
     if content.extras and content.extras.raw:
-        shown, files = await asyncio.to_thread(_of_raw_mail, content.extras.raw.data, content)
+        shown = await asyncio.to_thread(_of_raw_mail, content.extras.raw.data, content)
     else:
-        shown, files = _of_composed_mail(mail, delivery, content, composer)
-    size, allowance, attachments = sum(map(len, pieces)), _IMAGES_UP_TO, []
-    for each in files:
-        inline = is_inline(each, shown["html"])
-        attachments.append(
-            {
-                "filename": each.filename,
-                "content_type": each.content_type,
-                "size": len(each.content),
-                "inline": inline,
-            }
-        )
-        if inline and (allowance := allowance - len(each.content)) >= 0:
-            attachments[-1] |= {
-                "content_id": each.content_id,
-                "content": base64.b64encode(each.content).decode(),
-            }
-    raw = as_received(pieces).decode(errors="replace") if size <= _RAW_UP_TO else None
-    return {"recipient": delivery.address} | shown | {"attachments": attachments, "size": size, "raw": raw}
+        shown = _of_composed_mail(mail, delivery, content, composer)
+    size = sum(map(len, pieces))
+    return MailPreview(
+        recipient=delivery.address,
+        sender=shown.sender,
+        to=shown.to,
+        cc=shown.cc,
+        subject=shown.subject,
+        body=shown.body,
+        html=shown.html,
+        attachments=_attachments(shown.files, shown.html),
+        size=size,
+        raw=as_received(pieces).decode(errors="replace") if size <= _RAW_UP_TO else None,
+    )
+
+
+def _attachments(files: list[Attachment], html: str | None) -> list[AttachmentPreview]:
+    """Describe the files. Inline images come with their content, until they add up to `_IMAGES_UP_TO`."""
+    previews, bytes_left = [], _IMAGES_UP_TO
+    for file in files:
+        shown = AttachmentPreview(file.filename, file.content_type, len(file.content), is_inline(file, html))
+        if shown.inline and (bytes_left := bytes_left - shown.size) >= 0:
+            shown.content_id, shown.content = file.content_id, base64.b64encode(file.content).decode()
+        previews.append(shown)
+    return previews
 
 
 def written(mailboxes: list[Mailbox]) -> list[str]:
     return [
-        f"{name_of(each)} <{address_of(each)}>" if name_of(each) else address_of(each) for each in mailboxes
+        f"{name_of(mailbox)} <{address_of(mailbox)}>" if name_of(mailbox) else address_of(mailbox)
+        for mailbox in mailboxes
     ]
 
 
 def _of_composed_mail(
     mail: ComposedMail, delivery: Delivery, content: Content, composer: Composer
-) -> tuple[dict[str, Any], list[Attachment]]:
+) -> _Readable:
     extras = content.extras or Extras()
     name = content.sender_name if content.sender else composer.default_sender[1]
-    addressing: dict[str, list[Mailbox]] = {
-        "from": [(mail.sender, name or "")],
-        "to": extras.to if extras.together else [(delivery.address, delivery.name or "")],
-        "cc": extras.cc,
-    }
-    texts = dict(zip(("subject", "body", "html"), mail.texts(delivery, content), strict=True))
-    return {field: ", ".join(written(each)) for field, each in addressing.items()} | texts, extras.attachments
+    to: list[Mailbox] = extras.to if extras.together else [(delivery.address, delivery.name or "")]
+    subject, body, html = mail.texts(delivery, content)
+    return _Readable(
+        sender=written([(mail.sender, name or "")])[0],
+        to=", ".join(written(to)),
+        cc=", ".join(written(extras.cc)),
+        subject=subject,
+        body=body,
+        html=html,
+        files=extras.attachments,
+    )
 
 
-def _of_raw_mail(data: bytes, content: Content) -> tuple[dict[str, Any], list[Attachment]]:
+def _of_raw_mail(data: bytes, content: Content) -> _Readable:
     mail, files = Entity(data), []
     texts: dict[bytes, str] = {}
     for part in islice(mail.leaves(), 200):
@@ -92,9 +120,8 @@ def _of_raw_mail(data: bytes, content: Content) -> tuple[dict[str, Any], list[At
                 Attachment(filename or "unnamed", part.decoded(), part.header_text(kind), content_id)
             )
     html = texts.get(b"text/html")
-    shown = {
-        field: entity.words(mail.header_text(mail.get(field.encode())[:8000]))
-        for field in ("from", "to", "cc")
-    }
+    sender, to, cc = (
+        entity.words(mail.header_text(mail.get(name)[:8000])) for name in (b"from", b"to", b"cc")
+    )
     body = texts.get(b"text/plain") or plaintext.from_html(html or "")
-    return shown | {"subject": content.subject, "body": body, "html": html}, files
+    return _Readable(sender, to, cc, content.subject, body, html, files)

@@ -5,13 +5,14 @@ all be deferred, some of it may be held, or it may wait because the relay is ver
 both take their picture from here, so that they agree.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mqd.clock import Clock
-from mqd.jobs.verbs import Jobs
+from mqd.jobs.operations import Jobs
 from mqd.model.errors import Trouble
 from mqd.model.records import Delivery
 from mqd.model.replies.relays import RelayStatus
+from mqd.model.replies.stats import DeferredMail
 from mqd.model.states import Lane
 from mqd.model.times import MINUTE, SECOND, iso
 from mqd.scheduler.lanes import Scheduler
@@ -33,7 +34,7 @@ _QUEUES_NAMED = 5
 
 class Snapshot(NamedTuple):
     relays: list[RelayStatus]
-    deferred: dict[str, Any] | None
+    deferred: DeferredMail | None
     mail_trouble: Trouble | None
     job_trouble: Trouble | None
 
@@ -66,11 +67,11 @@ class Progress:
         flows = self._scheduler.shared_flows()
         deferred = await self._journal.read(deferred_mail.summary, flows, self._clock.now())
         now, relays = self._clock.now(), self._relay_reporter.relays(is_mail_deferred=deferred is not None)
-        shown = deferred and {
-            "count": deferred.recipients,
-            "reply": deferred.commonest_reply,
-            "next_attempt_at": self._iso(deferred.next_attempt_at),
-        }
+        shown = deferred and DeferredMail(
+            count=deferred.recipients,
+            reply=deferred.commonest_reply,
+            next_attempt_at=self._iso(deferred.next_attempt_at),
+        )
         # A relay's own trouble explains a wait or a deferral better, and is reported with the relay.
         trouble = self._silence(now)
         if not trouble and relays and not any(relay.state in ("paused", "down") for relay in relays):
@@ -129,10 +130,10 @@ class Progress:
         )
 
     def _buried_jobs(self) -> Trouble | None:
-        if not self._jobs.totals()["buried"]:
+        if not self._jobs.totals().buried:
             return None
-        queues = [each for each in self._jobs.status() if each["buried"]]
-        named = ", ".join(f"{each['buried']:,} in {each['name']}" for each in queues[:_QUEUES_NAMED])
+        queues = [queue for queue in self._jobs.status() if queue.buried]
+        named = ", ".join(f"{queue.buried:,} in {queue.name}" for queue in queues[:_QUEUES_NAMED])
         more = f", and some in {len(queues) - _QUEUES_NAMED:,} more queues" if queues[_QUEUES_NAMED:] else ""
         return Trouble(
             f"jobs are buried, and no worker will get them: {named}{more}",

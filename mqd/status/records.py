@@ -1,9 +1,14 @@
-"""The verbs that look at mail that was accepted."""
+"""Finds accepted mail in the journal and describes it: one message, a page of recipients, or changes.
+
+`find` and `choose` limit a key that is not an admin's to its own mail. The journal does not store `sending`,
+so this module adds that state from the leases. It also works out `display_state`, so that the command line
+and the web page need no rules of their own.
+"""
 
 import asyncio
 import re
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +21,16 @@ from mqd.model.errors import Gone, Invalid, NotFound, Unavailable
 from mqd.model.ids import delivery_at, from_uuid, message_number, position_of
 from mqd.model.keys import Key, Scope
 from mqd.model.records import Content, Delivery, Message, address_of
+from mqd.model.replies.messages import (
+    BounceReport,
+    DeliveryAttempt,
+    DisplayState,
+    MailPreview,
+    MessageStatus,
+    RecipientChanges,
+    RecipientPage,
+    RecipientStatus,
+)
 from mqd.model.states import Blame, Lane, State, StopFlag
 from mqd.model.times import SECOND, iso
 from mqd.sending.activity import Activity
@@ -36,7 +51,7 @@ _PAUSED, _SCHEDULED = int(StopFlag.PAUSED), int(StopFlag.SCHEDULED)
 
 
 class Choice(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
-    """A filter, as a request gives it."""
+    """A filter for mail, as a request gives it."""
 
     id: str | None = None
     recipient: str | None = None
@@ -47,8 +62,24 @@ class Choice(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
     until: str | float | None = None
 
 
+class FirstResults(NamedTuple):
+    counts: dict[State, int]
+    results: list[RecipientStatus]
+
+
+def _display_state(state: State, paused: bool, scheduled: bool, *, is_deferred: bool) -> DisplayState:
+    """Give the state that people are shown. For a queued recipient, it says why the mail is waiting."""
+    if state != State.QUEUED:
+        return cast("DisplayState", state)
+    if paused:
+        return "paused"
+    if scheduled:
+        return "scheduled"
+    return "deferred" if is_deferred else "queued"
+
+
 def with_sending(stored: dict[State, int], leased: int) -> dict[State, int]:
-    """Move leased recipients out of `queued`. One whose outcome just committed is in neither."""
+    """Count leased recipients as `sending`. The journal stores them as `queued`."""
     sending = min(leased, stored[State.QUEUED])
     counts = stored | {State.QUEUED: stored[State.QUEUED] - sending, State.SENDING: sending}
     return {state: counts[state] for state in State}
@@ -74,7 +105,7 @@ class Records:
         self._clock = clock
         self._closing = False
 
-    async def get(self, key: Key, public_id: str) -> dict[str, Any]:
+    async def get(self, key: Key, public_id: str) -> MessageStatus:
         summary = await self.find(key, public_id)
         message = summary.message
         queued, finish_at = summary.counts[State.QUEUED], None
@@ -83,30 +114,30 @@ class Records:
             finish_at = await self._estimates.finish_at(
                 Waiting(message, summary.sender, "", queued, summary.stop_flags)
             )
-        return {
-            "id": message.public_id,
-            "subject": summary.subject,
-            "from": summary.sender,
-            "lane": Lane(message.lane).name.lower(),
-            "accepted": message.accepted,
-            "counts": with_sending(summary.counts, leased),
-            "tags": summary.tags,
-            "paused": StopFlag.PAUSED in summary.stop_flags and StopFlag.CANCELLED not in summary.stop_flags,
-            "cancelled": StopFlag.CANCELLED in summary.stop_flags,
-            "created_at": iso(message.created_at),
-            "send_at": iso(message.send_at),
-            "expires_at": iso(message.expires_at),
-            "estimated_finish_at": finish_at,
-            "finished_at": iso(summary.finished_at),
-            "content_dropped_at": iso(summary.content_dropped_at),
-        }
+        return MessageStatus(
+            id=message.public_id,
+            subject=summary.subject,
+            sender=summary.sender,
+            lane=Lane(message.lane).name.lower(),
+            accepted=message.accepted,
+            counts=with_sending(summary.counts, leased),
+            tags=summary.tags,
+            paused=StopFlag.PAUSED in summary.stop_flags and StopFlag.CANCELLED not in summary.stop_flags,
+            cancelled=StopFlag.CANCELLED in summary.stop_flags,
+            created_at=iso(message.created_at),
+            send_at=iso(message.send_at),
+            expires_at=iso(message.expires_at),
+            estimated_finish_at=finish_at,
+            finished_at=iso(summary.finished_at),
+            content_dropped_at=iso(summary.content_dropped_at),
+        )
 
-    async def details(self, message: Message) -> tuple[Content, bool, list[dict[str, Any]]]:
-        """Give its content, whether that has been dropped, and its first recipients."""
+    async def details(self, message: Message) -> tuple[Content, bool, list[RecipientStatus]]:
+        """Give a message's content, whether that has been dropped, and its first 1,000 recipients."""
         content, is_dropped = await self._content(message)
-        return content, is_dropped, (await self.page(Filter(message=message.id), limit=1000))["items"]
+        return content, is_dropped, (await self.page(Filter(message=message.id), limit=1000)).items
 
-    async def preview(self, key: Key, public_id: str, position: int) -> dict[str, Any]:
+    async def preview(self, key: Key, public_id: str, position: int) -> MailPreview:
         message = (await self.find(key, public_id)).message
         delivery_id = delivery_at(message.id, position)
         found = (
@@ -137,30 +168,31 @@ class Records:
         chosen.until = None if asked.until is None else times.parse(asked.until, "until")
         return chosen
 
-    async def tail(self, chosen: Filter, cursor: int | None, wait: int) -> dict[str, Any]:
-        """The recipients that something has happened to since `cursor`, as they stand now, the oldest
-        first."""
+    async def tail(self, chosen: Filter, cursor: int | None, wait: int) -> RecipientChanges:
+        """List the recipients that have changed since `cursor`, as they are now, the oldest change first."""
         activity, deadline = self._activity, self._clock.now() + wait
         recent, skipped = activity.recent, 0
         if cursor is None or cursor > activity.events:
             cursor = max(0, activity.events - _FIRST_EVENTS)
         while True:
             if wait:
-                # So that a busy queue is read in batches.
+                # The pause lets changes gather, so that a busy queue is read in batches.
                 await asyncio.sleep(min(_LOOK_AGAIN, wait / SECOND))
             fresh, cursor = activity.events - cursor, activity.events
             skipped += max(0, fresh - len(recent))
-            order = {each: number for number, each in enumerate(list(recent)[-fresh:])} if fresh else {}
+            order = (
+                {delivery_id: number for number, delivery_id in enumerate(list(recent)[-fresh:])}
+                if fresh
+                else {}
+            )
             items = (
-                (await self.page(replace(chosen, among=list(order)), limit=len(order)))["items"]
-                if order
-                else []
+                (await self.page(replace(chosen, among=list(order)), limit=len(order))).items if order else []
             )
             if items or skipped or self._closing or self._clock.now() >= deadline:
-                items.sort(key=lambda item: order[delivery_at(message_number(item["id"]), item["position"])])
-                return {"items": items, "cursor": cursor, "skipped": skipped}
+                items.sort(key=lambda item: order[delivery_at(message_number(item.id), item.position)])
+                return RecipientChanges(items=items, cursor=cursor, skipped=skipped)
 
-    async def page(self, chosen: Filter, cursor: str | None = None, limit: int = PAGE) -> dict[str, Any]:
+    async def page(self, chosen: Filter, cursor: str | None = None, limit: int = PAGE) -> RecipientPage:
         if cursor is not None and not re.fullmatch(r"[0-9a-f]{1,15}", cursor):
             raise Invalid("cursor must be one that an earlier page gave", "cursor")
         leased = set(self._leases.active)
@@ -171,20 +203,20 @@ class Records:
         elif chosen.state is State.QUEUED:
             chosen = replace(chosen, excluding=list(leased))
         rows = await self._journal.search(search.page, chosen, int(cursor, 16) if cursor else None, limit + 1)
-        return {
-            "items": [self._item(row, row.id in leased) for row in rows[:limit]],
-            "cursor": f"{rows[limit - 1].id:x}" if len(rows) > limit else None,
-        }
+        return RecipientPage(
+            items=[self._item(row, row.id in leased) for row in rows[:limit]],
+            cursor=f"{rows[limit - 1].id:x}" if len(rows) > limit else None,
+        )
 
-    async def first_results(self, key: Key, public_id: str, wait: int) -> dict[str, Any] | None:
-        """Wait until every recipient has had an attempt. None if that takes longer than `wait`."""
+    async def first_results(self, key: Key, public_id: str, wait: int) -> FirstResults | None:
+        """Wait until every recipient has had an attempt. Return None if that takes longer than `wait`."""
         deadline = self._clock.now() + wait
         with suppress(NotFound):  # an idempotent repeat can outlive the record
             message = (await self.find(key, public_id)).message
             in_time = message.due_at < self._clock.wall() + wait
             if in_time and await self._all_tried(message, deadline):
-                counts = (await self.get(key, public_id))["counts"]
-                return {"counts": counts, "results": (await self.page(Filter(message=message.id)))["items"]}
+                counts = (await self.get(key, public_id)).counts
+                return FirstResults(counts, (await self.page(Filter(message=message.id))).items)
         return None
 
     def stop_waiting(self) -> None:
@@ -211,7 +243,7 @@ class Records:
         summary, public_id = None, from_uuid(public_id)
         if re.fullmatch(r"[0-9a-f]{24}", public_id):
             summary = await self._journal.read(reads.summary, message_number(public_id))
-        # Another key's mail looks the same as none.
+        # Another key's message gets the same answer as one that does not exist.
         if (
             summary is None
             or summary.message.public_id != public_id
@@ -221,56 +253,52 @@ class Records:
         return summary
 
     async def _content(self, message: Message) -> tuple[Content, bool]:
-        """Also say whether it has been dropped. That is asked last, as it can happen between the reads."""
+        """Read the content, and then whether it was dropped, as a drop can happen between the reads."""
         if not (found := await self._journal.search(reads.contents, [message.id], 1)):
             raise NotFound("there is no message with this id", "id")
         return found[0][1], await self._journal.read(contents.dropped_at, message.id) is not None
 
-    def _item(self, row: Row, leased: bool) -> dict[str, Any]:
+    def _item(self, row: Row, leased: bool) -> RecipientStatus:
         attempts = [
-            {
-                "at": iso(each.at),
-                "relay": each.relay,
-                "blame": each.blame,
-                "charged": bool(each.charged),
-                "reply": each.reply,
-            }
-            for each in row.failed_attempts
-            if each.relay
+            DeliveryAttempt(
+                iso(attempt.at), attempt.relay, attempt.blame, bool(attempt.charged), attempt.reply
+            )
+            for attempt in row.failed_attempts
+            if attempt.relay
         ]
         if row.sent_at is not None:
-            attempts.append(
-                {"at": iso(row.sent_at), "relay": row.relay, "blame": Blame.SENT, "charged": False}
-                | {"reply": row.reply}
-            )
+            attempts.append(DeliveryAttempt(iso(row.sent_at), row.relay, Blame.SENT, False, row.reply))
         queued = row.state == State.QUEUED
+        state = State.SENDING if queued and leased else cast("State", row.state)
+        paused = queued and bool(row.stop_flags or row.message_stop_flags & _PAUSED)
+        scheduled = queued and bool(row.message_stop_flags & _SCHEDULED)
         retry_at = row.ready_at if queued and attempts and not leased else None
-        return {
-            "id": row.public_id,
-            "message_id": row.message_id
+        report = None
+        if row.report_kind:
+            report = BounceReport(
+                row.report_kind, row.report, iso(row.reported_at), not row.report_is_unproven
+            )
+        return RecipientStatus(
+            id=row.public_id,
+            message_id=row.message_id
             or self._tokens.message_id(row.token, row.accepted, row.id, row.id_domain),
-            "position": position_of(row.id),
-            "recipient": row.address,
-            "subject": row.subject,
-            "created_at": iso(row.created_at),
-            "state": State.SENDING if queued and leased else row.state,
-            "paused": queued and bool(row.stop_flags or row.message_stop_flags & _PAUSED),
-            "scheduled": queued and bool(row.message_stop_flags & _SCHEDULED),
-            "sent_at": iso(row.sent_at),
-            "failed_at": iso(row.failed_at),
-            "failed_times": row.failed_times,
-            "reply": row.report if row.state == State.BOUNCED else row.reply,
-            "report": row.report_kind
-            and {
-                "kind": row.report_kind,
-                "reason": row.report,
-                "at": iso(row.reported_at),
-                "proven": not row.report_is_unproven,
-            },
-            "delivered_at": iso(row.delivered_at),
-            "complained_at": iso(row.complained_at),
-            "complaint_proven": not row.complaint_is_unproven if row.complained_at else None,
-            "retry_at": iso(retry_at and retry_at + self._clock.wall() - self._clock.now()),
-            "possible_repeat": bool(row.possible_repeat),
-            "attempts": attempts,
-        }
+            position=position_of(row.id),
+            recipient=row.address,
+            subject=row.subject,
+            created_at=iso(row.created_at),
+            state=state,
+            display_state=_display_state(state, paused, scheduled, is_deferred=retry_at is not None),
+            paused=paused,
+            scheduled=scheduled,
+            sent_at=iso(row.sent_at),
+            failed_at=iso(row.failed_at),
+            failed_times=row.failed_times,
+            reply=row.report if row.state == State.BOUNCED else row.reply,
+            report=report,
+            delivered_at=iso(row.delivered_at),
+            complained_at=iso(row.complained_at),
+            complaint_proven=not row.complaint_is_unproven if row.complained_at else None,
+            retry_at=iso(retry_at and retry_at + self._clock.wall() - self._clock.now()),
+            possible_repeat=bool(row.possible_repeat),
+            attempts=attempts,
+        )

@@ -1,7 +1,10 @@
-"""How the queue is doing, and what is wrong with it, for whoever asks."""
+"""Gathers the reply to `stats` from the parts that own each figure.
+
+The reply lists every lasting problem with its cause and its fix, so an empty `problems` means that mqd knows
+of nothing wrong. Lists of messages and of job queues are cut to a fixed length.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -9,10 +12,10 @@ from mqd import __version__
 from mqd.clock import Clock
 from mqd.feedback.bounce_guard import BounceGuard
 from mqd.feedback.webhooks import Webhooks
-from mqd.jobs.verbs import Jobs
+from mqd.jobs.operations import Jobs
 from mqd.model.errors import Trouble
 from mqd.model.replies.relays import WorkerStatus
-from mqd.model.states import State
+from mqd.model.replies.stats import HeldMessage, OldestWaiting, PausedMessage, StatsReply, Throughput
 from mqd.model.times import SECOND, iso
 from mqd.scheduler.retry import RetryRules
 from mqd.sending.activity import Activity
@@ -63,8 +66,14 @@ class Stats:
         self._clock = clock
         self._started_at = clock.wall()
 
-    async def gather(self) -> dict[str, Any]:
-        stored, oldest, paused = await self._stored()
+    async def gather(self) -> StatsReply:
+        (stored, oldest), paused, paused_recipients = await self._journal.read(
+            lambda db: (
+                reads.totals(db),
+                stops.paused(db, _MESSAGES_SHOWN),
+                reads.paused_recipients(db, _PAUSED_RECIPIENTS_COUNTED),
+            )
+        )
         lists = await self._estimates.lists()
         progress = await self._progress.snapshot()
         now, wall, rates = self._clock.now(), self._clock.wall(), self._activity.rates
@@ -80,50 +89,39 @@ class Stats:
             *map(_held_trouble, held),
             *filter(None, [progress.job_trouble]),
         ]
-        trouble = [replace(each, cause=each.cause.rstrip(".")) for each in trouble]
-        return {
-            "running": True,
-            "problems": [f"{each.cause}. {each.fix}" for each in trouble],
-            "trouble": trouble,
-            "mail": with_sending(stored, len(self._leases.active)),
-            "last_minute": {name: rate.last(60, now) for name, rate in rates.items()},
-            "since_start": {name: rate.total for name, rate in rates.items()},
-            "oldest_waiting": oldest and {"since": iso(oldest), "seconds": max(0, wall - oldest) / SECOND},
-            "deferred": progress.deferred,
-            "relays": progress.relays,
-            "workers": workers,
-            "webhooks": webhooks,
-            "lists": lists,
-            "held": held,
-            "jobs": self._jobs.totals(),
-            "queues": self._jobs.status()[:_QUEUES_SHOWN],
-            **paused,
-            "disk": await self._disk_guard.figures(),
-            "version": __version__,
-            "started_at": iso(self._started_at),
-        }
-
-    async def _stored(self) -> tuple[dict[State, int], int | None, dict[str, Any]]:
-        """The counts by state, when the oldest waiting mail came, and what is paused."""
-        (counts, oldest), messages, recipients = await self._journal.read(
-            lambda db: (
-                reads.totals(db),
-                stops.paused(db, _MESSAGES_SHOWN),
-                reads.paused_recipients(db, _PAUSED_RECIPIENTS_COUNTED),
-            )
+        trouble = [replace(problem, cause=problem.cause.rstrip(".")) for problem in trouble]
+        return StatsReply(
+            running=True,
+            problems=[f"{problem.cause}. {problem.fix}" for problem in trouble],
+            trouble=trouble,
+            mail=with_sending(stored, len(self._leases.active)),
+            last_minute=Throughput(**{name: rate.last(60, now) for name, rate in rates.items()}),
+            since_start=Throughput(**{name: rate.total for name, rate in rates.items()}),
+            oldest_waiting=OldestWaiting(iso(oldest), max(0, wall - oldest) / SECOND) if oldest else None,
+            deferred=progress.deferred,
+            relays=progress.relays,
+            workers=workers,
+            webhooks=webhooks,
+            lists=lists,
+            held=held,
+            jobs=self._jobs.totals(),
+            queues=self._jobs.status()[:_QUEUES_SHOWN],
+            paused=[PausedMessage(message.public_id, queued) for message, queued in paused],
+            paused_recipients=paused_recipients,
+            disk=await self._disk_guard.figures(),
+            version=__version__,
+            started_at=iso(self._started_at) or "",
         )
-        shown = [{"id": message.public_id, "queued": queued} for message, queued in messages]
-        return counts, oldest, {"paused": shown, "paused_recipients": recipients}
 
-    async def _held(self) -> list[dict[str, Any]]:
-        """The unfinished messages that a relay keeps refusing."""
+    async def _held(self) -> list[HeldMessage]:
+        """List the unfinished messages that a relay keeps refusing."""
         streaks, held = self._rules.streaks, []
         offset = self._clock.wall() - self._clock.now()
         for streak in [streak for streak in streaks.values() if streak.held][-_MESSAGES_SHOWN:]:
             summary = await self._journal.read(reads.summary, streak.message.id)
             if summary and summary.finished_at is None:
                 since = iso(streak.since + offset)
-                held.append({"id": streak.message.public_id, "since": since, "reply": streak.reply})
+                held.append(HeldMessage(id=streak.message.public_id, since=since, reply=streak.reply))
             else:
                 self._rules.forget_streak(streak.message.id)
         return held
@@ -146,18 +144,20 @@ class Stats:
     ) -> list[Trouble]:
         trouble = self._relay_reporter.trouble(progress.relays, is_mail_waiting)
         trouble += filter(None, [progress.mail_trouble])
-        known = {each.cause for each in trouble}
+        known = {problem.cause for problem in trouble}
         trouble += [
-            Trouble(each.reason, each.advice or "", each.last_seen_at if each.state == "gone" else None)
-            for each in workers
-            if each.reason and each.reason not in known
+            Trouble(
+                worker.reason, worker.advice or "", worker.last_seen_at if worker.state == "gone" else None
+            )
+            for worker in workers
+            if worker.reason and worker.reason not in known
         ]
-        return trouble + [each for reporter in self._reporters for each in reporter()]
+        return trouble + [problem for reporter in self._reporters for problem in reporter()]
 
 
-def _held_trouble(held: dict[str, Any]) -> Trouble:
+def _held_trouble(held: HeldMessage) -> Trouble:
     return Trouble(
-        f"message {held['id']} is held, as the relay refuses it: {held['reply']}",
-        f"Mend that, or run `mqctl cancel {held['id']}`.",
-        held["since"],
+        f"message {held.id} is held, as the relay refuses it: {held.reply}",
+        f"Mend that, or run `mqctl cancel {held.id}`.",
+        held.since,
     )

@@ -78,7 +78,7 @@ async def beanstalkd():
 async def test_a_random_script_gets_the_same_replies(start, beanstalkd, monkeypatch, seed):
     if seed % 2:
         monkeypatch.setattr("mqd.jobs.ledger.REFILL", 2)
-        monkeypatch.setattr("mqd.jobs.verbs._STEP", 2)
+        monkeypatch.setattr("mqd.jobs.operations._STEP", 2)
     mqd = await with_beanstalk(start, jobs={"max_size": "1000B"})
     (await Beanstalk.connect(mqd.beanstalk_port)).close()  # as `wait_for_port` did to the other
     rng, ports, last_id, words = random.Random(seed), (beanstalkd, mqd.beanstalk_port), 0, set()

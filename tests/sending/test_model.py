@@ -271,7 +271,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
         return Counter(self.states[address].split()[0] for address in addresses)
 
     async def totals_agree(self):
-        return Counter((await self.backend.stats.gather())["mail"]) == self.expected(self.states)
+        return Counter((await self.backend.stats.gather()).mail) == self.expected(self.states)
 
     @invariant()
     def counts_and_records_agree_with_the_model(self):

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from mqd import __version__
 from mqd.clock import Clock
-from mqd.jobs.tube import Tube
-from mqd.jobs.verbs import Jobs
+from mqd.jobs.operations import Jobs
+from mqd.jobs.tube import Tube, count_jobs
 from mqd.model.jobs import Job
 from mqd.model.times import SECOND
 
@@ -78,7 +78,7 @@ def of_server(jobs: Jobs, tally: Tally, clock: Clock) -> bytes:
         _job_counts(list(tubes.values()))
         | {f"cmd-{name}": tally.commands[name] for name in _COUNTED}
         | {
-            "job-timeouts": jobs.holds.timeouts,
+            "job-timeouts": jobs.reservations.timeouts,
             "total-jobs": jobs.ledger.puts,
             "max-job-size": int(jobs.max_size),
             "current-tubes": len(tubes),
@@ -110,7 +110,7 @@ def of_names(tubes: Iterable[Tube]) -> bytes:
 
 def _job_counts(tubes: Sequence[Tube]) -> dict[str, object]:
     states = ("urgent", "ready", "reserved", "delayed", "buried")
-    return {f"current-jobs-{state}": sum(getattr(tube, state) for tube in tubes) for state in states}
+    return {f"current-jobs-{state}": count_jobs(tubes, state) for state in states}
 
 
 def _whole_seconds(left: int) -> int:

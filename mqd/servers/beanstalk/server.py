@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mqd.clock import Clock
 from mqd.config.settings import Beanstalk
-from mqd.jobs.verbs import Jobs
+from mqd.jobs.operations import Jobs
 from mqd.model.jobs import DEFAULT_TUBE
 from mqd.servers.beanstalk.connection import TRY_LATER
 from mqd.servers.beanstalk.reports import Tally

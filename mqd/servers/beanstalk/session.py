@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from mqd.clock import Clock
-from mqd.jobs.holds import Hold
+from mqd.jobs.operations import Jobs
+from mqd.jobs.reservations import Reservation
 from mqd.jobs.tube import Tube, Waiter
-from mqd.jobs.verbs import Jobs
 from mqd.model.errors import Unavailable
 from mqd.model.jobs import DEFAULT_TUBE, Job, JobState
 from mqd.model.times import SECOND
@@ -40,7 +40,7 @@ class Session(Connection):
         self._sessions = sessions
         self._used: Tube
         self._watched: list[Tube] = []
-        self._held: dict[int, Hold] = {}
+        self._held: dict[int, Reservation] = {}
         self._waiter: Waiter | None = None
         self._roles: set[str] = set()
         slot.is_busy = lambda: self.is_busy or bool(self._held)  # waiting for a job is a running command
@@ -127,7 +127,7 @@ class Session(Connection):
         until = now if self.has_ended else now + seconds * SECOND if 0 <= seconds < 1 << 31 else None
         otherwise = b"TIMED_OUT\r\n"
         if self._held:
-            warning_at = min(hold.until for hold in self._held.values()) - _SAFETY_MARGIN
+            warning_at = min(reservation.until for reservation in self._held.values()) - _SAFETY_MARGIN
             if until is None or warning_at <= until:
                 until, otherwise = warning_at, b"DEADLINE_SOON\r\n"
         if until is not None and until <= now and not waiting.expects_a_job(self._watched):
@@ -163,8 +163,8 @@ class Session(Connection):
         async def unreserved() -> bytes:
             return b"DELETED\r\n" if await self._jobs.delete([job_id]) else _NOT_FOUND
 
-        if hold := self._held.get(job_id):
-            self._jobs.holds.delete(hold, partial(self.finish, b"DELETED\r\n"))
+        if reservation := self._held.get(job_id):
+            self._jobs.reservations.delete(reservation, partial(self.finish, b"DELETED\r\n"))
         else:
             self.later(unreserved())
 
@@ -172,21 +172,21 @@ class Session(Connection):
         def done() -> None:
             self.finish(b"BURIED\r\n" if job.state is JobState.BURIED else b"RELEASED\r\n")
 
-        if not (hold := self._held.get(job_id)):
+        if not (reservation := self._held.get(job_id)):
             return _NOT_FOUND
-        job = self._jobs.holds.release(hold, priority, delay * SECOND, None, done)
+        job = self._jobs.reservations.release(reservation, priority, delay * SECOND, None, done)
         return None
 
     def _bury(self, job_id: int, priority: int) -> bytes | None:
-        if not (hold := self._held.get(job_id)):
+        if not (reservation := self._held.get(job_id)):
             return _NOT_FOUND
-        self._jobs.holds.bury(hold, priority, None, partial(self.finish, b"BURIED\r\n"))
+        self._jobs.reservations.bury(reservation, priority, None, partial(self.finish, b"BURIED\r\n"))
         return None
 
     def _touch(self, job_id: int) -> bytes:
-        if not (hold := self._held.get(job_id)):
+        if not (reservation := self._held.get(job_id)):
             return _NOT_FOUND
-        self._jobs.holds.touch(hold)
+        self._jobs.reservations.touch(reservation)
         return b"TOUCHED\r\n"
 
     def _peek(self, job_id: int) -> None:
@@ -287,9 +287,9 @@ class Session(Connection):
             self._waiter = None
 
     def _let_go(self) -> None:
-        holds = self._jobs.holds
-        for hold in list(self._held.values()):
-            holds.end(hold) if self.is_stopping else holds.abandon(hold)
+        reservations = self._jobs.reservations
+        for reservation in list(self._held.values()):
+            reservations.end(reservation) if self.is_stopping else reservations.abandon(reservation)
 
 
 _HANDLERS: dict[str, Callable[..., bytes | None]] = {

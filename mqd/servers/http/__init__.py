@@ -1,1 +1,4 @@
-"""The HTTP front door: translates requests into queue verbs and nothing more."""
+"""This package is the HTTP server. It only translates requests into calls, and results into replies.
+
+`server.py` checks the key and finds the route, `api.py` lists the routes, and `methods/` has their handlers.
+"""

@@ -1,4 +1,4 @@
-"""The shapes of the requests about users' jobs. Times are in seconds."""
+"""Defines the requests of the `job.*` methods, and the limits of their fields. Times are in seconds."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,7 @@
-"""The API's OpenAPI document, generated from the types that requests are decoded into."""
+"""Generates the OpenAPI document from the request and reply types that each `Route` names.
+
+The handlers decode and encode those same types, so the document follows the code.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,17 +30,19 @@ class Error(Struct):
 
 def document(routes: Mapping[str, Route]) -> dict[str, Any]:
     shapes = {path: _described(route.request) for path, route in routes.items() if route.request}
-    kinds = [Error, *shapes.values(), *(route.reply for route in routes.values())]
+    kinds = [Error, *shapes.values(), *(reply for route in routes.values() for reply in route.replies)]
     found, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(kinds, found, strict=True))
     paths = {}
     for path, route in routes.items():
+        replies = [schemas[reply] for reply in route.replies]
+        success = replies[0] if len(replies) == 1 else {"anyOf": replies}
         operation: dict[str, Any] = {
             "operationId": path.rpartition("/")[2].replace(".", "_"),
             "summary": route.summary,
             "description": f"Needs a key with the scope {route.scope}.",
             "responses": {
-                "2XX": {"description": "Done", "content": _json(schemas[route.reply])},
+                "2XX": {"description": "Done", "content": _json(success)},
                 "default": {"description": "Refused; nothing has changed", "content": _json(schemas[Error])},
             },
         }
@@ -57,20 +62,20 @@ def document(routes: Mapping[str, Route]) -> dict[str, Any]:
 
 
 def _described(shape: type[Struct]) -> type[Struct]:
-    """With the true types of the fields that are decoded in a second step."""
+    """Give the type to document. In `Send`, fields that are decoded later get their real types."""
     if shape is not Send:
         return shape
     fields = [
-        (each.name, DECODED_AS[each.name] | None, None)
-        if each.name in DECODED_AS
+        (field.name, DECODED_AS[field.name] | None, None)
+        if field.name in DECODED_AS
         else (
-            each.name,
-            each.type,
+            field.name,
+            field.type,
             msgspec.field(
-                name=each.encode_name, **({} if each.default is NODEFAULT else {"default": each.default})
+                name=field.encode_name, **({} if field.default is NODEFAULT else {"default": field.default})
             ),
         )
-        for each in msgspec.structs.fields(shape)
+        for field in msgspec.structs.fields(shape)
     ]
     return msgspec.defstruct("Send", fields, kw_only=True, forbid_unknown_fields=True)
 
@@ -98,20 +103,20 @@ def _inputs(route: Route, reference: dict[str, Any], schema: dict[str, Any]) -> 
     elif route.scope is not Scope.WORKER:
         content["application/x-www-form-urlencoded"] = {"schema": reference}
     if route.request in (Send, send_raw.SendRaw):
-        once = {"type": "string", "minLength": 1, "maxLength": 256}
-        inputs["parameters"] = [{"name": "Idempotency-Key", "in": "header", "schema": once}]
+        idempotency_key = {"type": "string", "minLength": 1, "maxLength": 256}
+        inputs["parameters"] = [{"name": "Idempotency-Key", "in": "header", "schema": idempotency_key}]
     return inputs
 
 
 def _in_query(schema: dict[str, Any]) -> list[dict[str, Any]]:
     return [
-        {"name": name, "in": "query", "required": name in schema["required"], "schema": _never_null(each)}
-        for name, each in schema["properties"].items()
+        {"name": name, "in": "query", "required": name in schema["required"], "schema": _never_null(field)}
+        for name, field in schema["properties"].items()
     ]
 
 
 def _never_null(schema: dict[str, Any]) -> Any:
-    return next(each for each in schema.get("anyOf", [schema]) if each.get("type") != "null")
+    return next(option for option in schema.get("anyOf", [schema]) if option.get("type") != "null")
 
 
 def _json(schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""The paths that are for everybody: unsubscribe links, and providers' events. Each proves itself."""
+"""Serves the paths that need no API key: unsubscribe links, and the events that providers post.
+
+Each request carries its own proof. A link has a signed token, and an event has the provider's signature or
+password.
+"""
 
 from html import escape
 
@@ -32,41 +36,48 @@ button {{ background: #2457d6; color: #fff }}
 _FORM = '<form method="post"><button name="List-Unsubscribe" value="One-Click">Unsubscribe</button></form>'
 
 
-async def handle(backend: Backend, upload: Upload) -> web.Response:
-    request = upload.request
-    kind, _, rest = request.path.removeprefix(PREFIX).partition("/")
-    if kind == "unsubscribe":
-        return await _unsubscribe(backend, request.method, rest)
-    if kind != "events" or request.method != "POST":
-        raise NotFound("there is no such page")
-    backend.reports.accounts(rest)
-    upload.limit_to(_LARGEST_EVENTS, "for a provider's events")
-    try:
-        await backend.reports.take_events(rest, request.headers, bytes(await upload.read()))
-    except Unauthorized as refusal:  # Amazon SNS sends its password only when it is asked in this way
-        error = {"code": refusal.code, "message": str(refusal)}
-        return reply(401, {"error": error}, {"WWW-Authenticate": 'Basic realm="mqd"'})
-    return reply(200, {"ok": True})
+class PublicPaths:
+    def __init__(self, backend: Backend) -> None:
+        self._reports = backend.reports
+        self._suppression = backend.suppression
+        self._tokens = backend.tokens
 
+    async def handle(self, upload: Upload) -> web.Response:
+        request = upload.request
+        kind, _, rest = request.path.removeprefix(PREFIX).partition("/")
+        if kind == "unsubscribe":
+            return await self._unsubscribe(request.method, rest)
+        if kind != "events" or request.method != "POST":
+            raise NotFound("there is no such page")
+        self._reports.accounts(rest)
+        upload.limit_to(_LARGEST_EVENTS, "for a provider's events")
+        try:
+            await self._reports.take_events(rest, request.headers, bytes(await upload.read()))
+        except Unauthorized as refusal:  # Amazon SNS sends its password only when it is asked in this way
+            error = {"code": refusal.code, "message": str(refusal)}
+            return reply(401, {"error": error}, {"WWW-Authenticate": 'Basic realm="mqd"'})
+        return reply(200, {"ok": True})
 
-async def _unsubscribe(backend: Backend, method: str, token: str) -> web.Response:
-    tokens = backend.tokens
-    if tokens.is_from_a_preview(token):
-        words = "It unsubscribes nobody. Only the link in a mail that was really sent does that."
-        return _page(403 if method == "POST" else 200, "This link is from a preview", words)
-    subscription = tokens.open_link(token)
-    if subscription is None:
-        return _page(
-            404, "This link does not work", "It may have been cut short. Try the whole link from the mail."
-        )
-    address, name = f"<b>{escape(subscription.address)}</b>", f"<b>{escape(subscription.list)}</b>"
-    if method != "POST":  # scanners open every link in a mail
-        return _page(200, "Unsubscribe", f"Stop sending {name} to {address}?", _FORM)
-    try:
-        await backend.suppression.unsubscribe(subscription)
-    except Unavailable:
-        return _page(503, "That did not work", "Please try again in a few minutes.", _FORM)
-    return _page(200, "You are unsubscribed", f"{address} will get no more of {name}.")
+    async def _unsubscribe(self, method: str, token: str) -> web.Response:
+        tokens = self._tokens
+        if tokens.is_from_a_preview(token):
+            words = "It unsubscribes nobody. Only the link in a mail that was really sent does that."
+            return _page(403 if method == "POST" else 200, "This link is from a preview", words)
+        subscription = tokens.open_link(token)
+        if subscription is None:
+            return _page(
+                404,
+                "This link does not work",
+                "It may have been cut short. Try the whole link from the mail.",
+            )
+        address, name = f"<b>{escape(subscription.address)}</b>", f"<b>{escape(subscription.list)}</b>"
+        if method != "POST":  # a GET must change nothing, as scanners open every link in a mail
+            return _page(200, "Unsubscribe", f"Stop sending {name} to {address}?", _FORM)
+        try:
+            await self._suppression.unsubscribe(subscription)
+        except Unavailable:
+            return _page(503, "That did not work", "Please try again in a few minutes.", _FORM)
+        return _page(200, "You are unsubscribed", f"{address} will get no more of {name}.")
 
 
 def _page(status: int, title: str, words: str, form: str = "") -> web.Response:

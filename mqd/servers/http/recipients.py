@@ -1,4 +1,8 @@
-"""A request's recipients as a series of small pieces, so that millions never have to be decoded at once."""
+"""Gives the recipients of a request as a series of small pieces.
+
+A list can have millions of recipients. Callers decode one piece at a time, so the whole list never exists as
+Python objects.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -14,7 +18,7 @@ from mqd.servers.http.forms import FilePart
 _SLICE = 16 << 10
 _LONGEST_ENTRY = 1 << 20
 _FIELDS_JOINED = 500
-# Most likely the end of an array's entry: a comma that no object key follows.
+# A comma with no object key after it most likely ends an entry of the array.
 _CUT = re.compile(rb'["}]\s*+,(?!\s*+"[^"]{0,200}+"\s*+:)')
 _decode_any = msgspec.json.Decoder().decode
 
@@ -23,7 +27,7 @@ class FormRecipients:
     def __init__(self) -> None:
         self.fields = 0
         self.size = 0
-        self.most = 0  # entries that it can have
+        self.most = 0  # an upper bound on the number of entries
         self._pieces: list[Piece] = []
         self._run: list[str] = []
 
@@ -48,7 +52,7 @@ class FormRecipients:
 
 def json_recipients(raw: msgspec.Raw, name: str) -> Iterable[Piece]:
     if len(raw) < _SLICE:
-        with suppress(msgspec.MsgspecError, ValueError, RecursionError):  # the long way says what is wrong
+        with suppress(msgspec.MsgspecError, ValueError, RecursionError):  # the slow path reports the error
             found = _decode_any(raw)
             return (found if isinstance(found, str | list) else [found],)
     return _Slices(raw, name)
@@ -78,7 +82,7 @@ class _Slices:
             try:
                 entries = self._decode(b"".join((b"[", raw[start:end], b"]")))
             except Unreadable as error:
-                # A slice that ends inside an entry is never valid JSON, so a wrong guess shows.
+                # A slice that ends inside an entry is never valid JSON, so a wrong cut is noticed.
                 if not cut or isinstance(error.__context__, UnicodeDecodeError):
                     raise
                 reach = (end - start) * 5 // 4

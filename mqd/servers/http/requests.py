@@ -1,4 +1,8 @@
-"""The shapes of requests, and how a body or a query becomes one, whichever way it is encoded."""
+"""Defines the types of most requests, and decodes a JSON body, a form or a query into them.
+
+The same checks apply in every encoding. A request that does not fit its type raises a `Refusal`, which names
+the field where it can.
+"""
 
 import difflib
 import re
@@ -73,7 +77,7 @@ class NewKey(KeyLane):
 
 
 async def read(upload: Upload, shape: type[R]) -> R:
-    """Fields may also be given in the URL."""
+    """Decode the request's body into `shape`. Fields may also be given in the URL."""
     upload.limit_to(SMALL, "its fields are short")
     values: dict[str, Any] = {}
     if upload.content_type == "application/json":
@@ -87,12 +91,12 @@ async def read(upload: Upload, shape: type[R]) -> R:
 
 
 def idempotency_key(upload: Upload) -> str | None:
-    once = upload.request.headers.get("Idempotency-Key")
-    if once is not None and not (0 < len(once) <= _MAX_IDEMPOTENCY_KEY and once.isprintable()):
+    key = upload.request.headers.get("Idempotency-Key")
+    if key is not None and not (0 < len(key) <= _MAX_IDEMPOTENCY_KEY and key.isprintable()):
         raise Invalid(
             f"Idempotency-Key must be 1 to {_MAX_IDEMPOTENCY_KEY} printable characters", "Idempotency-Key"
         )
-    return once
+    return key
 
 
 def from_text(values: Mapping[str, Any], shape: type[R], may_be_blank: str = "") -> R:
@@ -131,7 +135,7 @@ class _FieldName:
 
 
 def refuse_repeats(data: bytes | bytearray, names: Collection[str]) -> None:
-    """Of a key that an object has twice, msgspec keeps the last. That must not drop recipients unseen."""
+    """Refuse JSON that has one of these keys twice. msgspec would keep the last, and lose recipients."""
     if not any(data.count(f'"{name}"'.encode()) > 1 for name in names):
         return
     seen, placeholder = set(), _FieldName()
@@ -149,7 +153,7 @@ def refuse_repeats(data: bytes | bytearray, names: Collection[str]) -> None:
 
 @cache
 def _required(shape: type[Struct]) -> set[str]:
-    return {each.encode_name for each in msgspec.structs.fields(shape) if each.required}
+    return {info.encode_name for info in msgspec.structs.fields(shape) if info.required}
 
 
 def from_json(data: bytes | bytearray, charset: str | None, shape: Any) -> Any:
@@ -195,8 +199,8 @@ def _invalid(error: str, shape: type[Struct]) -> Invalid:
 
 
 def _choices(shape: type[Struct], name: str) -> list[str]:
-    """The values of a field that may have only a few."""
-    kinds = [each.type for each in msgspec.structs.fields(shape) if each.encode_name == name]
+    """List the allowed values of a field that has a fixed set of them."""
+    kinds = [info.type for info in msgspec.structs.fields(shape) if info.encode_name == name]
     found: list[str] = []
     for kind in kinds:
         if isinstance(kind, str):

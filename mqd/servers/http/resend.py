@@ -1,4 +1,8 @@
-"""The sending part of Resend's API, so that its SDKs work with only another base URL."""
+"""Serves the sending part of Resend's API, so that its SDKs work with only another base URL.
+
+The mail goes through the same intake as any other. Replies and errors have Resend's shapes. A field that mqd
+cannot honour, such as `template`, is refused and not ignored.
+"""
 
 import hashlib
 import re
@@ -6,9 +10,10 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Raw, Struct, field
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
-from mqd.intake.accept import Prepared
+from mqd.clock import Clock
+from mqd.intake.accept import Intake, Prepared
 from mqd.intake.submission import Features, Submission
 from mqd.model import times
 from mqd.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unauthorized
@@ -17,12 +22,13 @@ from mqd.model.keys import Key, Scope
 from mqd.model.records import Attachment, Extras, address_of
 from mqd.model.states import State, StopFlag
 from mqd.model.times import DAY, HOUR, MINUTE, SECOND
-from mqd.servers.backend import Backend
+from mqd.sending.stops import Stops
 from mqd.servers.http import requests
 from mqd.servers.http.body import Upload
 from mqd.servers.http.routes import Reply, Route
 from mqd.servers.http.send_fields import from_base64
 from mqd.status.preview import written
+from mqd.status.records import Records
 
 MOST_IN_A_BATCH = 100
 
@@ -83,6 +89,49 @@ class _Update(requests.Request):
     id: str | None = None
 
 
+class _Error(Struct, rename="camel"):
+    status_code: int
+    name: str
+    message: str
+
+
+class _Queued(Struct):
+    id: str
+
+
+class _BatchError(Struct):
+    index: int
+    message: str
+
+
+class _Batch(Struct):
+    data: list[_Queued]
+    errors: list[_BatchError] | UnsetType
+
+
+class _Changed(Struct):
+    object: str
+    id: str
+
+
+class _EmailDetails(Struct):
+    object: str
+    id: str
+    message_id: str | None
+    sender: str = field(name="from")
+    to: list[str]
+    cc: list[str] | None
+    bcc: list[str] | None
+    reply_to: list[str] | None
+    subject: str
+    html: str | None
+    text: str | None
+    tags: list[_Tag]
+    created_at: str | None
+    scheduled_at: str | None
+    last_event: str
+
+
 class Missing(Invalid):
     pass
 
@@ -91,7 +140,7 @@ def is_resend(path: str) -> bool:
     return path == "/emails" or path.startswith("/emails/")
 
 
-def error(status: int, refusal: Refusal, words: str) -> tuple[int, dict[str, Any]]:
+def error(status: int, refusal: Refusal, words: str) -> tuple[int, _Error]:
     where = refusal.field or ""
     name = {404: "not_found", 405: "method_not_allowed", 409: "invalid_idempotent_request"}.get(
         status, "validation_error"
@@ -110,12 +159,15 @@ def error(status: int, refusal: Refusal, words: str) -> tuple[int, dict[str, Any
         name = "invalid_attachment"
     for ours, theirs in _THEIR_FIELDS.items():
         words = re.sub(rf"^{ours}\b", theirs, words)
-    return status, {"statusCode": status, "name": name, "message": words}
+    return status, _Error(status_code=status, name=name, message=words)
 
 
 class Resend:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, intake: Intake, records: Records, stops: Stops, clock: Clock) -> None:
+        self._intake = intake
+        self._records = records
+        self._stops = stops
+        self._clock = clock
 
     def find(self, method: str, path: str) -> Route:
         if path.rstrip("/") == "/emails" and method != "GET":
@@ -137,9 +189,9 @@ class Resend:
     async def _send(self, key: Key, upload: Upload) -> Reply:
         data = await _read(upload)
         ids = await self._accept(
-            upload, data, [await self._backend.intake.prepare_for_batch(key, self._submission(data))]
+            upload, data, [await self._intake.prepare_for_batch(key, self._submission(data))]
         )
-        return 200, {"id": ids[0]}
+        return 200, _Queued(ids[0])
 
     async def _send_batch(self, key: Key, upload: Upload) -> Reply:
         data = await _read(upload)
@@ -150,72 +202,71 @@ class Resend:
         checked, errors = [], []
         for index, email in enumerate(emails):
             try:
-                checked.append(await self._backend.intake.prepare_for_batch(key, self._submission(email)))
+                checked.append(await self._intake.prepare_for_batch(key, self._submission(email)))
             except Refusal as refusal:
                 if not permissive:
                     raise type(refusal)(f"emails[{index}]: {refusal}", refusal.field) from None
-                errors.append({"index": index, "message": error(422, refusal, str(refusal))[1]["message"]})
+                errors.append(_BatchError(index, error(422, refusal, str(refusal))[1].message))
         ids = await self._accept(upload, data, checked) if checked else []
-        return 200, {"data": [{"id": each} for each in ids]} | ({"errors": errors} if permissive else {})
+        return 200, _Batch(list(map(_Queued, ids)), errors if permissive else UNSET)
 
     async def _accept(self, upload: Upload, data: bytes, checked: list[Prepared]) -> list[str]:
-        once, digest = requests.idempotency_key(upload), b""
-        if once:
+        idempotency_key, digest = requests.idempotency_key(upload), b""
+        if idempotency_key:
             with suppress(ValueError):  # a permissive batch may hold an email that cannot be read
                 data = msgspec.json.encode(msgspec.json.decode(data), order="sorted")
             digest = hashlib.sha256(data).digest()
-        return list(map(as_uuid, await self._backend.intake.accept_batch(checked, once, digest)))
+        return list(map(as_uuid, await self._intake.accept_batch(checked, idempotency_key, digest)))
 
     async def _get(self, key: Key, upload: Upload) -> Reply:
-        summary = await self._backend.records.find(key, _id(upload))
+        summary = await self._records.find(key, _id(upload))
         message, counts = summary.message, summary.counts
-        content, is_dropped, first_page = await self._backend.records.details(message)
+        content, is_dropped, first_page = await self._records.details(message)
         extras = content.extras or Extras()
         shown = set(map(address_of, extras.to + extras.cc))
-        others = [item["recipient"] for item in first_page if item["recipient"] not in shown]
+        others = [item.recipient for item in first_page if item.recipient not in shown]
         events = {
             "canceled": counts[State.CANCELLED] and not counts[State.SENT],
             "scheduled": StopFlag.SCHEDULED in summary.stop_flags and counts[State.QUEUED],
             "bounced": counts[State.BOUNCED],
-            "delivery_delayed": any(item["retry_at"] for item in first_page),
+            "delivery_delayed": any(item.retry_at for item in first_page),
             "queued": counts[State.QUEUED],
             "failed": counts[State.FAILED] + counts[State.EXPIRED],
             "sent": counts[State.SENT],
         }
-        return 200, {
-            "object": "email",
-            "id": as_uuid(message.public_id),
-            "message_id": first_page[0]["message_id"] if first_page else None,
-            "from": written([(content.sender or "", content.sender_name or "")])[0],
-            "to": written(extras.to) or others,
-            "cc": written(extras.cc) or None,
-            "bcc": (others if extras.to else None) or None,
-            "reply_to": written(extras.reply_to) or None,
-            "subject": content.subject,
-            "html": extras.html,
-            "text": None if is_dropped else content.body,
-            "tags": [
-                dict(zip(("name", "value"), tag.partition("=")[::2], strict=True)) for tag in summary.tags
+        return 200, _EmailDetails(
+            object="email",
+            id=as_uuid(message.public_id),
+            message_id=first_page[0].message_id if first_page else None,
+            sender=written([(content.sender or "", content.sender_name or "")])[0],
+            to=written(extras.to) or others,
+            cc=written(extras.cc) or None,
+            bcc=(others if extras.to else None) or None,
+            reply_to=written(extras.reply_to) or None,
+            subject=content.subject,
+            html=extras.html,
+            text=None if is_dropped else content.body,
+            tags=[
+                _Tag(name=name, value=value)
+                for name, _, value in (tag.partition("=") for tag in summary.tags)
             ],
-            "created_at": times.iso(message.created_at),
-            "scheduled_at": times.iso(message.send_at),
-            "last_event": next((event for event, applies in events.items() if applies), "suppressed"),
-        }
+            created_at=times.iso(message.created_at),
+            scheduled_at=times.iso(message.send_at),
+            last_event=next((event for event, applies in events.items() if applies), "suppressed"),
+        )
 
     async def _update(self, key: Key, upload: Upload) -> Reply:
         asked: _Update = requests.from_json(await _read(upload), None, _Update)
-        message = (await self._backend.records.find(key, _id(upload))).message
-        await self._backend.stops.reschedule(
-            message, times.parse(self._moment(asked.scheduled_at), "scheduled_at")
-        )
-        return 200, {"object": "email", "id": as_uuid(message.public_id)}
+        message = (await self._records.find(key, _id(upload))).message
+        await self._stops.reschedule(message, times.parse(self._moment(asked.scheduled_at), "scheduled_at"))
+        return 200, _Changed("email", as_uuid(message.public_id))
 
     async def _cancel(self, key: Key, upload: Upload) -> Reply:
-        summary = await self._backend.records.find(key, _id(upload))
+        summary = await self._records.find(key, _id(upload))
         if not summary.counts[State.QUEUED] and StopFlag.CANCELLED not in summary.stop_flags:
             raise Invalid("this email has left already, so it cannot be cancelled", "id")
-        await self._backend.stops.cancel(summary.message)
-        return 200, {"object": "email", "id": as_uuid(summary.message.public_id)}
+        await self._stops.cancel(summary.message)
+        return 200, _Changed("email", as_uuid(summary.message.public_id))
 
     def _submission(self, data: bytes | Raw) -> Submission:
         email: _Email = requests.from_json(bytes(data), None, _Email)
@@ -238,8 +289,8 @@ class Resend:
             headers=headers,
             tags=[f"{tag.name}={tag.value}" if tag.value else tag.name for tag in email.tags or ()],
             attachments=[
-                _attachment(each, f"attachments[{number}]")
-                for number, each in enumerate(email.attachments or ())
+                _attachment(attachment, f"attachments[{number}]")
+                for number, attachment in enumerate(email.attachments or ())
             ],
             send_at=self._moment(email.scheduled_at) if email.scheduled_at else None,
         )
@@ -248,7 +299,7 @@ class Resend:
     def _moment(self, text: str) -> str | float:
         if delay := _DELAY.fullmatch(text.strip()):
             count = int(delay[1]) if delay[1].isdigit() else 1
-            return (self._backend.clock.wall() + count * _UNITS[delay[2].lower()]) / SECOND
+            return (self._clock.wall() + count * _UNITS[delay[2].lower()]) / SECOND
         if not text.lstrip()[:1].isdigit():
             raise Invalid('scheduled_at must be like 2030-01-02T09:00:00Z or "in 5 min"', "scheduled_at")
         return text

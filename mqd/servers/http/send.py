@@ -1,4 +1,7 @@
-"""Reads a `msg.send` request, in JSON or as a form, into a submission."""
+"""Reads a `msg.send` request, in JSON or as a form, into a submission.
+
+This module only decodes. The addresses and the content are checked later, in `mqd/intake/`.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,7 @@
-"""The fields of `msg.send`, and how those that hold JSON are decoded, in a JSON request or in a form."""
+"""Defines the fields of `msg.send`, and decodes those that hold JSON.
+
+JSON requests and forms share these functions, so a field means the same in both.
+"""
 
 import binascii
 import re
@@ -127,7 +130,7 @@ def attachments_in(raw: Raw | bytes, upload: Upload) -> list[Attachment]:
 
 
 def from_base64(text: str, name: str) -> bytes:
-    """In lines or not, in either alphabet, and with or without padding."""
+    """Decode base64, with or without line breaks and padding, in the standard or the URL alphabet."""
     data = text.encode().translate(_URL_SAFE, b" \t\r\n")
     try:
         return binascii.a2b_base64(data + b"=" * (-len(data) % 4), strict_mode=True)

@@ -1,4 +1,4 @@
-"""Reads a `msg.send` request that is a form, a field at a time."""
+"""Reads a `msg.send` request that is a form, one field at a time, and limits the size of each."""
 
 import re
 from collections.abc import Callable
@@ -27,7 +27,7 @@ from mqd.services.uploads import SMALL
 
 _FORM_NAME = re.compile(r"(\w+)\[([^\[\]]*)\]")
 _FILE_FIELDS = ("attachments", "attachment", "files", "file")
-_MOST_FIELDS = 2000  # that are not addresses
+_MOST_FIELDS = 2000  # address fields are not counted
 _FILE_NAME = re.compile(r"@?[\w./-]{1,200}\.html?")
 
 
@@ -58,7 +58,7 @@ class Form:
             raise Invalid("html is a file's name; to send the file, write curl -F html=@FILE", "html")
         found = self._addresses
         recipients = found.pop("recipient", None)
-        size = sum(each.size for each in (recipients, *found.values()) if each)
+        size = sum(addresses.size for addresses in (recipients, *found.values()) if addresses)
         if found or send.html or send.list_name or send.send_at is not None:
             features = self._more
             features.html, features.send_at, features.list_name = send.html, send.send_at, send.list_name
@@ -77,13 +77,17 @@ class Form:
         listed = not key or key.isdigit()
         if base in ADDRESSES and listed:
             return
-        room = self._upload.limits.message_size
+        message_size = self._upload.limits.message_size
         if base in _FILE_FIELDS and listed:
             requests.vet(
-                "attachments", size + self._attached, Send, 3 * room // 2 + SMALL, "limits.message_size"
+                "attachments",
+                size + self._attached,
+                Send,
+                3 * message_size // 2 + SMALL,
+                "limits.message_size",
             )
         elif name in ("body", "html"):  # UTF-16 can be twice the size of what is stored
-            requests.vet(name, size, Send, 2 * room + 2, "limits.message_size")
+            requests.vet(name, size, Send, 2 * message_size + 2, "limits.message_size")
         elif base == "vars":
             requests.vet(base, size, Send, MAX_VALUES)
         else:
@@ -116,8 +120,8 @@ class Form:
                 if key is not None
                 else (values_in if base == "vars" else headers_in)(text.encode())
             )
-            for each, item in given.items():
-                requests.set_once(into, each, item, f"{base}.{each[:80]}")
+            for member, item in given.items():
+                requests.set_once(into, member, item, f"{base}.{member[:80]}")
             if sum(len(item) for item in into.values() if isinstance(item, str)) > MAX_VALUES:
                 raise TooLarge(f"{base} is too long", base)
 

@@ -1,4 +1,7 @@
-"""Reads a `msg.send_raw` request: a whole mail, as the body or inside JSON."""
+"""Reads a `msg.send_raw` request, which has a whole mail as its body or inside JSON.
+
+The mail itself is parsed later, in `mqd/intake/raw.py`.
+"""
 
 from typing import Annotated, Any
 

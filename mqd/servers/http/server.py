@@ -1,4 +1,8 @@
-"""Listens for HTTP, checks who is asking before any body is read, and writes replies and errors."""
+"""Listens for HTTP, finds the route of each request, and writes its reply or its error.
+
+The key and its scope are checked before any of the body is read. A `Refusal` from a handler becomes the
+matching status. Any other exception is logged, and affects only its own request.
+"""
 
 import asyncio
 import logging
@@ -26,7 +30,7 @@ from mqd.model.errors import (
     Unavailable,
     Unreadable,
 )
-from mqd.model.keys import Key, Scope
+from mqd.model.keys import Key
 from mqd.model.times import SECOND
 from mqd.servers.backend import Backend
 from mqd.servers.descriptors.budget import DescriptorBudget, Slot
@@ -84,11 +88,14 @@ class HttpServer:
         self._budget = budget
         self._api = api
         self._backend = backend
+        self._keys = backend.keys
+        self._incidents = backend.incidents
+        self._public_paths = public.PublicPaths(backend)
         self._keyless = keyless
-        self._routes = api.routes | {"/metrics": Route("GET", Scope.MONITOR, api.metrics)}
-        self._resend = resend.Resend(backend)
+        self._routes = api.routes | {"/metrics": api.metrics}
+        self._resend = resend.Resend(backend.intake, backend.records, backend.stops, backend.clock)
         described = cache(partial(openapi.document, api.routes))
-        self._public: dict[str, Callable[[], Any]] = {
+        self._open_documents: dict[str, Callable[[], Any]] = {
             "/healthz": lambda: {"ok": True},
             "/openapi.json": described,
             "/api/openapi.json": described,
@@ -105,14 +112,14 @@ class HttpServer:
             if self._keyless and not path.startswith(public.PREFIX):
                 _refuse_foreign(request)
             if route is None:
-                if path in self._public:
-                    return success(request, 200, self._public[path]())
+                if path in self._open_documents:
+                    return success(request, 200, self._open_documents[path]())
                 if path.startswith(public.PREFIX):
-                    return await public.handle(self._backend, upload)
+                    return await self._public_paths.handle(upload)
                 if not resend.is_resend(path):
                     raise NotFound(f"there is no such method; there are {', '.join(self._api.routes)}")
                 route = self._resend.find(request.method, path)
-            key = self._backend.keys.admin if self._keyless else self._identify(request)
+            key = self._keys.admin if self._keyless else self._identify(request)
             if not key.may(route.scope):
                 raise Forbidden(f"this needs a key with the scope {route.scope}, not {key.scope}")
             if request.method != route.method:
@@ -122,7 +129,7 @@ class HttpServer:
             return _refuse(request, route, refusal)
         except Exception as error:
             if is_shortage(error):
-                self._backend.incidents.note("handle an HTTP request", error)
+                self._incidents.note("handle an HTTP request", error)
                 return _refuse(request, route, Unavailable("mqd is short of resources; try again shortly"))
             log.exception("a request to %r failed", path[:30] if path.startswith(public.PREFIX) else path)
             return _error(path, 500, Internal("mqd failed on this request; its log says why"), {})
@@ -133,14 +140,14 @@ class HttpServer:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized("send an API key, as Authorization: Bearer KEY", "Authorization")
-        key = self._backend.keys.find(secret.strip())
+        key = self._keys.find(secret.strip())
         if key is None:
             raise Unauthorized("this API key is unknown or revoked")
         return key
 
 
 def _refuse_foreign(request: web.BaseRequest) -> None:
-    """With no key, only these headers tell a developer's own request from a web page's."""
+    """Refuse requests that another site's page may have made. With --dev, no key keeps those out."""
     host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
     try:
         local = is_loopback(URL(f"http://{host}").host or "")
@@ -174,21 +181,21 @@ def _error(path: str, status: int, refusal: Refusal, headers: dict[str, str]) ->
 
 
 def _is_ours(record: logging.LogRecord) -> bool:
-    """aiohttp logs a malformed request with a traceback that quotes it, key and all."""
+    """Keep malformed requests out of the log. aiohttp's traceback would quote them, with their key."""
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError | Refusal)
 
 
 @asynccontextmanager
 async def serve(
-    door: HttpServer, backend: Backend, budget: DescriptorBudget, tls: ssl.SSLContext | None
+    http_server: HttpServer, backend: Backend, budget: DescriptorBudget, tls: ssl.SSLContext | None
 ) -> AsyncIterator[str]:
-    """Gives the base URL."""
+    """Listen for as long as the context is open, and give the base URL."""
     settings = backend.config.http
     log.addFilter(_is_ours)
     if settings.warning:
         log.warning("%s", settings.warning)
-    server, idle_timeout = web.Server(door.handle), backend.config.limits.client_timeout / SECOND
+    server, idle_timeout = web.Server(http_server.handle), backend.config.limits.client_timeout / SECOND
 
     def connect(slot: Slot) -> _Connection:
         connection = _Connection(

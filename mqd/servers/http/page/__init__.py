@@ -1,4 +1,7 @@
-"""The operator's web page. Its files hold no data: the script asks for the admin key, and calls the API."""
+"""Serves the files of the operator's web page.
+
+The files hold no data, so they need no key. The page's script asks for the admin key and calls the API.
+"""
 
 from collections.abc import Callable
 from functools import partial

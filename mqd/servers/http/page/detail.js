@@ -4,7 +4,7 @@ import { mailButton } from "./actions.js";
 import { get, isDev } from "./api.js";
 import { badge, byId, el, render } from "./dom.js";
 import { clearPreview, showPreview } from "./preview.js";
-import { local, number, plural, stateOf, subjectOf, until } from "./words.js";
+import { local, number, plural, subjectOf, until } from "./words.js";
 
 const POLL_EVERY = 10_000;
 const UNPROVEN = " (unproven, so it suppresses nobody)";
@@ -63,7 +63,7 @@ function draw() {
     byId("record"),
     el("div.heading", {}, el("h2", {}, subjectOf(item)), el("button", { onclick: close }, "Close")),
     el("div.heading", {},
-      el("h3", {}, item.recipient, badge(stateOf(item))),
+      el("h3", {}, item.recipient, badge(item.display_state)),
       el("div.buttons", {}, message && recipientButtons(item, message))),
     el("p.quiet", {},
       `Accepted ${local(item.created_at, { seconds: true })} · `,
@@ -103,7 +103,7 @@ function whatNext(item, message) {
     expired: untried,
     suppressed: `It was ${item.reply}.`,
   };
-  return notes[stateOf(item)] || (item.possible_repeat && "It may have arrived twice.");
+  return notes[item.display_state] || (item.possible_repeat && "It may have arrived twice.");
 }
 
 function recipientButtons(item, message) {

@@ -4,7 +4,7 @@ import { mailButton } from "./actions.js";
 import { events, get, isDev } from "./api.js";
 import { closeDetail, isOpen, openDetail, refreshDetail } from "./detail.js";
 import { badge, byId, el, render } from "./dom.js";
-import { capitalized, local, plural, stateOf, subjectOf } from "./words.js";
+import { capitalized, local, plural, subjectOf } from "./words.js";
 
 const PAGE = 50;
 const LARGEST_PAGE = 1000;
@@ -106,7 +106,7 @@ function row(item) {
       el("strong", {}, item.recipient),
       el("time.quiet", { datetime: item.created_at }, local(item.created_at)),
       el("span", {}, subjectOf(item)),
-      badge(stateOf(item))));
+      badge(item.display_state)));
 }
 
 function submit() {

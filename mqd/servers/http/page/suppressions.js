@@ -50,13 +50,13 @@ function report({ at, source, kind, recipient, reason, cause }) {
 const added = ({ added: count, rejected_count: bad, rejected: [first] }) =>
   `Added ${number(count)}.${bad ? ` Left out ${number(bad)}, such as ${first.value}: ${first.reason}` : ""}`;
 
-/** As mqctl writes it: a spreadsheet must run no cell. */
-const cell = (text) => `"${text.replace(/((?:^|;)[\s"]*)(?='*[=+@＝＋－＠-])/g, "$1'").replaceAll('"', '""')}"`;
+const cell = (text) => `"${text.replaceAll('"', '""')}"`;
 
 async function exportAll() {
   const lines = ["\ufeffemail,scope,reason,created_at"];
   for (let cursor = ""; cursor !== null; ) {
-    const page = await get("suppression.list", { cursor, limit: 1000 });
+    // The daemon guards the text, so that a spreadsheet runs no cell as a formula.
+    const page = await get("suppression.list", { cursor, limit: 1000, for_spreadsheet: true });
     for (const each of page.items) {
       lines.push([each.recipient, each.scope, each.reason, each.created_at].map(cell).join());
     }

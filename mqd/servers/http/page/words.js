@@ -1,4 +1,4 @@
-// Numbers, times and states, worded as mqctl words them.
+// Numbers and times, worded as mqctl words them.
 
 let clockError = 0;
 
@@ -45,11 +45,4 @@ export function local(moment, { seconds = false } = {}) {
     minute: "2-digit",
     second: seconds ? "2-digit" : undefined,
   });
-}
-
-export function stateOf(item) {
-  if (item.state !== "queued") return item.state;
-  if (item.paused) return "paused";
-  if (item.scheduled) return "scheduled";
-  return item.retry_at ? "deferred" : "queued";
 }

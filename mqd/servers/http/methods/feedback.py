@@ -1,17 +1,26 @@
-"""The methods for reports and for suppressed addresses."""
+"""Handles the methods that take in bounce reports, and those that manage suppressed addresses."""
 
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+from mqd.feedback.reports import Reports
+from mqd.feedback.suppression import Suppression
 from mqd.model.errors import Invalid
 from mqd.model.keys import Key, Scope
-from mqd.servers.backend import Backend
+from mqd.model.replies.feedback import (
+    ReportResults,
+    SuppressionPage,
+    SuppressionsAdded,
+    SuppressionsRemoved,
+    UnmatchedReports,
+)
 from mqd.servers.http import forms, requests
 from mqd.servers.http.body import Upload
 from mqd.servers.http.recipients import FormRecipients
 from mqd.servers.http.routes import Reply, Route
 from mqd.services.uploads import SMALL
+from mqd.text import for_spreadsheet
 
 _ADDED = "added by the operator"
 
@@ -23,6 +32,7 @@ class Page(requests.Request):
 class Suppressed(Page):
     recipient: str | None = None
     cursor: str | None = None
+    for_spreadsheet: bool = False
 
 
 class Suppress(requests.Request):
@@ -36,21 +46,34 @@ class Release(requests.Request):
     scope: str | None = None
 
 
-class Outcomes:
-    def __init__(self, backend: Backend) -> None:
-        self._reports, self._suppression, admin = backend.reports, backend.suppression, Scope.ADMIN
+class FeedbackMethods:
+    def __init__(self, reports: Reports, suppression: Suppression) -> None:
+        self._reports = reports
+        self._suppression = suppression
+        admin = Scope.ADMIN
         self.methods = {
             "bounce.report": Route(
-                "POST", Scope.REPORT, self._report, "Hand in a bounce or a complaint, as a whole mail"
+                "POST",
+                Scope.REPORT,
+                self._report,
+                "Hand in a bounce or a complaint, as a whole mail",
+                None,
+                ReportResults,
             ),
             "bounce.unmatched": Route(
-                "GET", admin, self._unmatched, "List reports that matched no mail", Page
+                "GET", admin, self._unmatched, "List reports that matched no mail", Page, UnmatchedReports
             ),
-            "suppression.list": Route("GET", admin, self._list, "List suppressed addresses", Suppressed),
-            "suppression.add": Route("POST", admin, self._add, "Suppress addresses", Suppress),
-            "suppression.import": Route("POST", admin, self._import, "Suppress those in a multipart file"),
+            "suppression.list": Route(
+                "GET", admin, self._list, "List suppressed addresses", Suppressed, SuppressionPage
+            ),
+            "suppression.add": Route(
+                "POST", admin, self._add, "Suppress addresses", Suppress, SuppressionsAdded
+            ),
+            "suppression.import": Route(
+                "POST", admin, self._import, "Suppress those in a multipart file", None, SuppressionsAdded
+            ),
             "suppression.remove": Route(
-                "POST", admin, self._remove, "Let addresses have mail again", Release
+                "POST", admin, self._remove, "Let addresses have mail again", Release, SuppressionsRemoved
             ),
         }
 
@@ -60,16 +83,23 @@ class Outcomes:
             raise Invalid(
                 "send the mail itself as the body, as curl --data-binary @FILE does", "Content-Type"
             )
-        return 200, {"results": await self._reports.take_mail(bytes(await upload.read()), "api", [])}
+        return 200, ReportResults(
+            results=await self._reports.take_mail(bytes(await upload.read()), "api", [])
+        )
 
     async def _unmatched(self, key: Key, upload: Upload) -> Reply:
-        return 200, {
-            "items": await self._reports.unmatched(requests.from_text(upload.request.query, Page).limit)
-        }
+        asked = requests.from_text(upload.request.query, Page)
+        return 200, UnmatchedReports(await self._reports.unmatched(asked.limit))
 
     async def _list(self, key: Key, upload: Upload) -> Reply:
         asked = requests.from_text(upload.request.query, Suppressed)
-        return 200, await self._suppression.page(asked.recipient, asked.cursor, asked.limit)
+        page = await self._suppression.page(asked.recipient, asked.cursor, asked.limit)
+        if asked.for_spreadsheet:
+            for item in page.items:
+                item.recipient, item.scope, item.reason = map(
+                    for_spreadsheet, (item.recipient, item.scope, item.reason)
+                )
+        return 200, page
 
     async def _add(self, key: Key, upload: Upload) -> Reply:
         asked = await requests.read(upload, Suppress)

@@ -1,19 +1,38 @@
-"""The methods for users' jobs."""
+"""Handles the `job.*` methods, by translating each into calls of `mqd/jobs/operations.py`.
+
+A payload is returned as text if it is UTF-8, and otherwise in base64. A reserved job can be changed only with
+the token of its reservation.
+"""
 
 import asyncio
 import base64
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-from mqd.jobs.holds import Hold
+from mqd.clock import Clock
 from mqd.jobs.ledger import Commit
+from mqd.jobs.operations import Jobs
+from mqd.jobs.reservations import Reservation
 from mqd.model.errors import Conflict, Invalid, NotFound, Refusal, Unreadable
 from mqd.model.jobs import SPANS, URGENT, Job, JobState, NewJob, is_tube_name
 from mqd.model.keys import Key, Scope
+from mqd.model.replies.jobs import (
+    JobAdded,
+    JobChanged,
+    JobDetails,
+    JobError,
+    JobList,
+    JobsAdded,
+    JobsChanged,
+    JobsKicked,
+    QueueCleared,
+    QueueList,
+    QueuePaused,
+)
 from mqd.model.times import SECOND, iso
-from mqd.servers.backend import Backend
 from mqd.servers.http import forms, requests
 from mqd.servers.http.body import Upload
 from mqd.servers.http.job_requests import (
@@ -31,6 +50,7 @@ from mqd.servers.http.job_requests import (
 )
 from mqd.servers.http.routes import Reply, Route
 from mqd.servers.http.send_fields import from_base64
+from mqd.services.keyring import Keyring
 from mqd.text import readable
 
 _BATCH_SIZE = 32 << 20
@@ -40,37 +60,47 @@ _FIELD_TYPES = ("application/json", "application/x-www-form-urlencoded", "multip
 
 
 class JobMethods:
-    def __init__(self, backend: Backend) -> None:
-        self._backend, self._jobs, jobs, admin = backend, backend.jobs, Scope.JOBS, Scope.ADMIN
+    def __init__(self, jobs: Jobs, keys: Keyring, clock: Clock) -> None:
+        self._jobs = jobs
+        self._reservations = jobs.reservations
+        self._keys = keys
+        self._clock = clock
+        apps, admin, changed = Scope.JOBS, Scope.ADMIN, (JobChanged, JobsChanged)
         self.methods = {
-            "job.put": Route("POST", jobs, self._put, "Queue jobs", Put),
-            "job.reserve": Route("POST", jobs, self._reserve, "Take jobs to work on", Reserve),
-            "job.touch": Route("POST", jobs, self._touch, "Renew reservations", Touch),
-            "job.release": Route("POST", jobs, self._release, "Have jobs tried again", Retry),
-            "job.bury": Route("POST", jobs, self._bury, "Set jobs aside", Bury),
-            "job.delete": Route("POST", jobs, self._delete, "Delete jobs", Touch),
-            "job.peek": Route("GET", jobs, self._peek, "Look at jobs", Peek),
-            "job.kick": Route("POST", jobs, self._kick, "Make buried or delayed jobs ready", Kick),
-            "job.stats": Route("GET", jobs, self._stats, "Count the jobs of every queue"),
-            "job.clear": Route("POST", admin, self._clear, "Delete a queue's jobs", Clear),
-            "job.pause": Route("POST", admin, partial(self._pause, None), "Hold a queue's jobs", Named),
-            "job.resume": Route("POST", admin, partial(self._pause, 0), "End a pause", Named),
+            "job.put": Route("POST", apps, self._put, "Queue jobs", Put, (JobAdded, JobsAdded)),
+            "job.reserve": Route("POST", apps, self._reserve, "Take jobs to work on", Reserve, JobList),
+            "job.touch": Route("POST", apps, self._touch, "Renew reservations", Touch, changed),
+            "job.release": Route("POST", apps, self._release, "Have jobs tried again", Retry, changed),
+            "job.bury": Route("POST", apps, self._bury, "Set jobs aside", Bury, changed),
+            "job.delete": Route("POST", apps, self._delete, "Delete jobs", Touch, changed),
+            "job.peek": Route("GET", apps, self._peek, "Look at jobs", Peek, JobList),
+            "job.kick": Route(
+                "POST", apps, self._kick, "Make buried or delayed jobs ready", Kick, JobsKicked
+            ),
+            "job.stats": Route("GET", apps, self._stats, "Count the jobs of every queue", None, QueueList),
+            "job.clear": Route("POST", admin, self._clear, "Delete a queue's jobs", Clear, QueueCleared),
+            "job.pause": Route(
+                "POST", admin, partial(self._pause, None), "Hold a queue's jobs", Named, QueuePaused
+            ),
+            "job.resume": Route("POST", admin, partial(self._pause, 0), "End a pause", Named, QueuePaused),
         }
 
     async def _put(self, key: Key, upload: Upload) -> Reply:
         asked, raw = await self._read_put(upload)
         if asked.jobs and (raw is not None or asked.payload or asked.payload_base64 or asked.key):
             raise Invalid("in a batch, each of jobs has its own payload and key", "jobs")
-        wall = self._backend.clock.wall()
-        news = [_new_job(each, asked, raw, wall, place) for place, each in enumerate(asked.jobs or [asked])]
+        wall = self._clock.wall()
+        new_jobs = [
+            _new_job(entry, asked, raw, wall, place) for place, entry in enumerate(asked.jobs or [asked])
+        ]
         commit = Commit()
-        self._jobs.put(news, commit.done, commit.failed)
+        self._jobs.put(new_jobs, commit.done, commit.failed)
         await commit.wait()
-        results = [{"id": job.id, "duplicate": not job.pack} for job, _ in news]
-        return 202, {"jobs": results} if asked.jobs else results[0]
+        results = [JobAdded(job.id, duplicate=not job.pack) for job, _ in new_jobs]
+        return 202, JobsAdded(results) if asked.jobs else results[0]
 
     async def _read_put(self, upload: Upload) -> tuple[Put, bytes | None]:
-        """With the payload, if it came as bytes."""
+        """Read the request's fields. Also give the payload, if it came as bytes and not as a field."""
         most, query, kind = self._jobs.max_size, upload.request.query, upload.content_type
         if kind not in _FIELD_TYPES:
             upload.limit_to(most, "jobs.max_size")
@@ -112,13 +142,16 @@ class JobMethods:
             [_checked(name) for name in names],
             asked.count,
             round(asked.wait * SECOND),
-            lambda: upload.is_connected and self._backend.keys.is_active(key),
+            lambda: upload.is_connected and self._keys.is_active(key),
         )
-        return 200, {"jobs": [self._shown(job, asked.base64) | {"token": job.token} for job in jobs]}
+        shown = [self._shown(job, asked.base64) for job in jobs]
+        for details, job in zip(shown, jobs, strict=True):
+            details.token = job.token or ""
+        return 200, JobList(shown)
 
     async def _touch(self, key: Key, upload: Upload) -> Reply:
-        def touch(hold: Hold, done: Callable[[], object]) -> str:
-            self._jobs.holds.touch(hold)
+        def touch(reservation: Reservation, done: Callable[[], object]) -> str:
+            self._reservations.touch(reservation)
             done()
             return JobState.RESERVED
 
@@ -128,54 +161,57 @@ class JobMethods:
         asked = await requests.read(upload, Retry)
         delay, error = _milliseconds(asked.delay), _error(asked)
 
-        def release(hold: Hold, done: Callable[[], object]) -> str:
-            hold.job.attempts -= asked.refund
-            return self._jobs.holds.release(hold, asked.priority, delay, error, done).state
+        def release(reservation: Reservation, done: Callable[[], object]) -> str:
+            reservation.job.attempts -= asked.refund
+            return self._reservations.release(reservation, asked.priority, delay, error, done).state
 
         return await self._settle(asked, release)
 
     async def _bury(self, key: Key, upload: Upload) -> Reply:
-        def bury(hold: Hold, done: Callable[[], object]) -> str:
-            self._jobs.holds.bury(hold, asked.priority, _error(asked), done)
+        def bury(reservation: Reservation, done: Callable[[], object]) -> str:
+            self._reservations.bury(reservation, asked.priority, _error(asked), done)
             return JobState.BURIED
 
         asked = await requests.read(upload, Bury)
         return await self._settle(asked, bury)
 
     async def _delete(self, key: Key, upload: Upload) -> Reply:
-        def delete(hold: Hold, done: Callable[[], object]) -> str:
-            self._jobs.holds.delete(hold, done)
+        def delete(reservation: Reservation, done: Callable[[], object]) -> str:
+            self._reservations.delete(reservation, done)
             return "deleted"
 
         return await self._settle(await requests.read(upload, Touch), delete, or_unreserved=True)
 
     async def _settle(
-        self, asked: Touch, verb: Callable[[Hold, Callable[[], object]], str], or_unreserved: bool = False
+        self,
+        asked: Touch,
+        verb: Callable[[Reservation, Callable[[], object]], str],
+        or_unreserved: bool = False,
     ) -> Reply:
-        """In a batch, each job has its own result."""
+        """Apply `verb` to each reserved job. In a batch, one job's error does not affect the others."""
         if (asked.id is None) == (asked.jobs is None):
             raise Invalid("give either id and token, or jobs", "id")
         wanted = asked.jobs or [Held(id=asked.id or 0, token=asked.token)]
         states: dict[int, str] = {}
         commits = asyncio.Semaphore(0)
-        for each in wanted:
-            hold = self._jobs.holds.by_token.get(each.id)
-            if hold and hold.job.token == each.token and each.id not in states:
-                states[each.id] = verb(hold, commits.release)
+        for entry in wanted:
+            reservation = self._reservations.by_token.get(entry.id)
+            if reservation and reservation.job.token == entry.token and entry.id not in states:
+                states[entry.id] = verb(reservation, commits.release)
         for _ in states:
             await commits.acquire()
-        if or_unreserved and (rest := [each.id for each in wanted if each.id not in states]):
+        if or_unreserved and (rest := [entry.id for entry in wanted if entry.id not in states]):
             states |= dict.fromkeys(await self._jobs.delete(rest), "deleted")
-        results: list[dict[str, Any]] = []
-        for each in wanted:
-            if each.id in states:
-                results.append({"id": each.id, "state": states[each.id]})
+        results: list[JobChanged] = []
+        for entry in wanted:
+            if entry.id in states:
+                results.append(JobChanged(entry.id, states[entry.id]))
                 continue
-            refusal = await self._why_not(each)
+            refusal = await self._why_not(entry)
             if not asked.jobs:
                 raise refusal
-            results.append({"id": each.id, "error": {"code": refusal.code, "message": str(refusal)}})
-        return 200, {"jobs": results} if asked.jobs else results[0]
+            results.append(JobChanged(entry.id, error=JobError(refusal.code, str(refusal))))
+        return 200, JobsChanged(results) if asked.jobs else results[0]
 
     async def _why_not(self, held: Held) -> Refusal:
         if (job := await self._jobs.find(held.id)) is None:
@@ -197,58 +233,55 @@ class JobMethods:
         shown, size = [], 0
         for job in jobs:
             if size < _BATCH_SIZE:
-                shown.append(
-                    self._shown(job, asked.base64) | {"time_left": self._jobs.time_left(job) / SECOND}
-                )
+                shown.append(self._shown(job, asked.base64))
+                shown[-1].time_left = self._jobs.time_left(job) / SECOND
                 size += job.size
-        return 200, {"jobs": shown}
+        return 200, JobList(shown)
 
     async def _kick(self, key: Key, upload: Upload) -> Reply:
         asked = await requests.read(upload, Kick)
         if name := _queue_or_id(asked):
-            return 200, {"kicked": await self._jobs.kick(name, JobState(asked.state), asked.count or 1 << 62)}
+            return 200, JobsKicked(await self._jobs.kick(name, JobState(asked.state), asked.count or 1 << 62))
         if await self._jobs.kick_by_id(asked.id or 0):
-            return 200, {"kicked": 1}
+            return 200, JobsKicked(1)
         if job := await self._jobs.find(asked.id or 0):
             raise Conflict(f"job {job.id} is {job.state}; only a buried or delayed one can be kicked", "id")
         raise NotFound(f"there is no job {asked.id}", "id")
 
     async def _stats(self, key: Key, upload: Upload) -> Reply:
-        return 200, {"queues": self._jobs.status()}
+        return 200, QueueList(self._jobs.status())
 
     async def _clear(self, key: Key, upload: Upload) -> Reply:
         asked = await requests.read(upload, Clear)
         name, states = _checked(asked.queue), [JobState(asked.state)] if asked.state else list(SPANS)
         if asked.dry_run:
-            tube = self._jobs.ledger.tubes.get(name)
-            return 200, {"deleted": sum(getattr(tube, state) for state in states if tube), "dry_run": True}
-        return 200, {"deleted": await self._jobs.clear(name, states), "dry_run": False}
+            return 200, QueueCleared(self._jobs.count(name, states), dry_run=True)
+        return 200, QueueCleared(await self._jobs.clear(name, states), dry_run=False)
 
     async def _pause(self, span: int | None, key: Key, upload: Upload) -> Reply:
         name = _checked((await requests.read(upload, Named)).queue)
         await self._jobs.pause(name, span)
-        tube = self._jobs.ledger.tubes.get(name)
-        return 200, {"queue": name, "paused": span is None, "jobs": tube.size if tube else 0}
+        return 200, QueuePaused(name, paused=span is None, jobs=self._jobs.count(name))
 
-    def _shown(self, job: Job, as_base64: bool) -> dict[str, Any]:
-        shown = {
-            "id": job.id,
-            "queue": job.tube,
-            "state": job.state,
-            "priority": job.priority,
-            "ttr": job.ttr / SECOND,
-            "attempts": job.attempts,
-            "key": job.key,
-            "error": job.error,
-            "created_at": iso(job.created_at),
-        }
-        payload = self._jobs.ledger.payload(job) or b""
+    def _shown(self, job: Job, as_base64: bool) -> JobDetails:
+        shown = JobDetails(
+            id=job.id,
+            queue=job.tube,
+            state=job.state,
+            priority=job.priority,
+            ttr=job.ttr / SECOND,
+            attempts=job.attempts,
+            key=job.key,
+            error=job.error,
+            created_at=iso(job.created_at),
+        )
+        payload = self._jobs.payload(job) or b""
         if not as_base64:
-            try:
-                return shown | {"payload": payload.decode()}
-            except UnicodeDecodeError:
-                pass
-        return shown | {"payload_base64": base64.b64encode(payload).decode()}
+            with suppress(UnicodeDecodeError):
+                shown.payload = payload.decode()
+                return shown
+        shown.payload_base64 = base64.b64encode(payload).decode()
+        return shown
 
 
 def _check_query(upload: Upload) -> None:

@@ -1,7 +1,12 @@
-"""What can be done with jobs, at any door."""
+"""Offers the operations on jobs that the HTTP server and the beanstalk server share.
+
+A put, a delete, a kick or a pause is reported as done only after its commit. `Jobs` is made of three parts:
+`Ledger` keeps the tubes in step with the journal, `Reservations` owns the jobs that workers have, and
+`Waiting` owns the workers that wait for a job.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,12 +14,13 @@ from msgspec.structs import replace
 from mqd.clock import Clock
 from mqd.config.settings import Config
 from mqd.config.settings import Jobs as Settings
-from mqd.jobs.holds import Hold, Holds
 from mqd.jobs.ledger import Commit, Done, Ledger
-from mqd.jobs.tube import Tube
+from mqd.jobs.reservations import Reservation, Reservations
+from mqd.jobs.tube import Tube, count_jobs
 from mqd.jobs.waiting import Waiting
 from mqd.model.errors import TooLarge, Unavailable
 from mqd.model.jobs import Job, JobState, NewJob
+from mqd.model.replies.jobs import JobTotals, QueueStatus
 from mqd.model.states import Lane
 from mqd.model.times import SECOND
 from mqd.scheduler.flow import START
@@ -31,7 +37,7 @@ _BATCH_SIZE = 8 << 20
 class Jobs:
     def __init__(self, journal: Journal, disk_guard: DiskGuard, settings: Settings, clock: Clock) -> None:
         self.ledger = Ledger(journal, clock)
-        self.holds = Holds(self.ledger, settings, clock)
+        self.reservations = Reservations(self.ledger, settings, clock)
         self.waiting = Waiting(self.ledger, journal.writer, clock)
         self._writer = journal.writer
         self._disk_guard = disk_guard
@@ -42,21 +48,21 @@ class Jobs:
 
     @property
     def max_size(self) -> int:
-        return self.holds.settings.max_size
+        return self.reservations.settings.max_size
 
     async def load(self) -> None:
         await self.ledger.load()
         for job in self.ledger.claim(await self._writer.read(stored.reserved)):
-            self.holds.resume(job, self.holds.by_token)
+            self.reservations.resume(job, self.reservations.by_token)
 
     def reconfigure(self, config: Config) -> None:
-        self.holds.reconfigure(config.jobs)
+        self.reservations.reconfigure(config.jobs)
 
     async def run(self) -> None:
         await self._promotion.run()
 
     def close(self) -> None:
-        self.holds.close()
+        self.reservations.close()
 
     def stop_waiting(self) -> None:
         self._closing = True
@@ -64,20 +70,20 @@ class Jobs:
             self.waiting.cancel(waiter)
             waiter.answer(None)
 
-    def put(self, news: list[NewJob], done: Done, failed: OnFailure) -> None:
-        """All or none. Afterwards each has its id, and a repeat of another's key has no pack."""
+    def put(self, new_jobs: list[NewJob], done: Done, failed: OnFailure) -> None:
+        """Add all these jobs or none. Each then has its id, and `pack` is 0 if its key was a duplicate."""
         size, now, name = 0, self._clock.now(), None
-        for place, (job, payload) in enumerate(news, 1):
+        for place, (job, payload) in enumerate(new_jobs, 1):
             if len(payload) > self.max_size:
                 problem = f"a payload may have {self.max_size:,} bytes (jobs.max_size), not {len(payload):,}"
-                raise TooLarge(problem + f" as job {place} of the batch has" * (len(news) > 1), "payload")
+                raise TooLarge(problem + f" as job {place} of the batch has" * (len(new_jobs) > 1), "payload")
             if job.tube != name:
-                self.ledger.check_room_for(name := job.tube)
+                self.ledger.check_tube_limit(name := job.tube)
             job.ready_at = now + job.delay if job.delay else job.priority
             size += len(payload) + RECORD_SIZE
 
         def added(*_: object) -> None:
-            self.ledger.added([job for job, _ in news if job.pack])
+            self.ledger.added([job for job, _ in new_jobs if job.pack])
             done()
 
         def write_after(waiting: asyncio.Future[None]) -> None:
@@ -86,33 +92,33 @@ class Jobs:
             except Unavailable as refusal:
                 failed(refusal)
             else:
-                self._writer.submit(stored.add, news, added, failed)
+                self._writer.submit(stored.add, new_jobs, added, failed)
 
-        def wait_for_room() -> None:
+        def wait_for_disk() -> None:
             self._disk_guard.wait_for(Lane.BULK, size).add_done_callback(write_after)
 
         def first_write_failed(refusal: Unavailable) -> None:
             if self._disk_guard.has_run_out(Lane.BULK):
-                wait_for_room()
+                wait_for_disk()
             else:
                 failed(refusal)
 
         if self._disk_guard.try_claim(Lane.BULK, size):
-            self._writer.submit(stored.add, news, added, first_write_failed)
+            self._writer.submit(stored.add, new_jobs, added, first_write_failed)
         else:
-            wait_for_room()
+            wait_for_disk()
 
-    def take(self, job: Job, owner: dict[int, Hold]) -> None:
+    def take(self, job: Job, owner: dict[int, Reservation]) -> None:
         """Reserve for a connection the job that `waiting` has just named."""
-        self.holds.check_room()
+        self.reservations.check_limit()
         self.ledger.take(job)
-        self.holds.begin(job, owner)
+        self.reservations.begin(job, owner)
 
     async def reserve(
         self, names: Sequence[str], count: int, wait: int, is_there: Callable[[], bool]
     ) -> list[Job]:
-        """Over HTTP. Waits for the first job only."""
-        self.holds.check_room()
+        """Reserve up to `count` jobs over HTTP. Only the first job is waited for."""
+        self.reservations.check_limit()
         ledger, waiting, commit = self.ledger, self.waiting, Commit()
         tubes, granted = list[Tube](), list[Job]()
 
@@ -125,7 +131,7 @@ class Jobs:
                 size += job.size
                 job = waiting.next_job(tubes)
             if claimed:
-                granted.extend(self.holds.grant(claimed, commit))
+                granted.extend(self.reservations.grant(claimed, commit))
             else:
                 commit.done()
 
@@ -144,23 +150,23 @@ class Jobs:
             for tube in tubes:
                 ledger.leave(tube)
         if granted and not is_there():
-            for hold in filter(None, [self.holds.by_id.get(job.id) for job in granted]):
-                self.holds.give_back(hold)
+            for reservation in filter(None, [self.reservations.by_id.get(job.id) for job in granted]):
+                self.reservations.give_back(reservation)
             return []
         return granted
 
-    async def reserve_by_id(self, job_id: int, owner: dict[int, Hold]) -> Job | None:
-        """In whichever state it is, unless somebody has it."""
-        self.holds.check_room()
+    async def reserve_by_id(self, job_id: int, owner: dict[int, Reservation]) -> Job | None:
+        """Reserve this job in whichever state it is. Return None if it is missing or already reserved."""
+        self.reservations.check_limit()
         if not (claimed := await self._claim([job_id])):
             return None
         job = replace(claimed[0], ready_at=claimed[0].priority, is_reserved=True)
         await self._save(claimed, [job])
-        self.holds.begin(job, owner)
+        self.reservations.begin(job, owner)
         return job
 
     async def delete(self, ids: list[int]) -> set[int]:
-        """Those that nobody has reserved."""
+        """Delete those of these jobs that are not reserved, and return their ids."""
         if claimed := await self._claim(ids):
             await self._delete(claimed)
         return {job.id for job in claimed}
@@ -174,8 +180,7 @@ class Jobs:
 
     async def kick(self, name: str, state: JobState, most: int) -> int:
         """Make buried or delayed jobs ready, oldest first."""
-        tube = self.ledger.tubes.get(name)
-        there = (tube.buried if state is JobState.BURIED else tube.delayed) if tube else 0
+        there = self.count(name, [JobState.BURIED if state is JobState.BURIED else JobState.DELAYED])
         return sum(
             [await self._kick(claimed) async for claimed in self._in_steps(name, state, min(most, there))]
         )
@@ -183,9 +188,10 @@ class Jobs:
     async def clear(self, name: str, states: Sequence[JobState]) -> int:
         """Delete the jobs that are there now, but none that is reserved."""
         last, deleted = await self._writer.read(stored.last_id), 0
-        for state in sorted(states, key=lambda state: state is JobState.READY):  # the others may become so
-            tube = self.ledger.tubes.get(name)
-            async for claimed in self._in_steps(name, state, tube.size if tube else 0):
+        for state in sorted(
+            states, key=lambda state: state is JobState.READY
+        ):  # ready ones last, as others become ready
+            async for claimed in self._in_steps(name, state, self.count(name)):
                 self.ledger.unclaim([job for job in claimed if job.id > last])
                 if old := [job for job in claimed if job.id <= last]:
                     await self._delete(old)
@@ -193,7 +199,7 @@ class Jobs:
         return deleted
 
     async def pause(self, name: str, span: int | None) -> None:
-        """0 lifts a pause, and None makes one that lasts until then."""
+        """Pause a tube for `span` milliseconds. 0 ends a pause, and None pauses until it is ended."""
         tube = self.ledger.use(name)
         until = self._clock.now() + span if span else None
         try:
@@ -205,57 +211,73 @@ class Jobs:
             self.ledger.leave(tube)
 
     async def find(self, job_id: int) -> Job | None:
-        if hold := self.holds.by_id.get(job_id):
-            return hold.job
+        if reservation := self.reservations.by_id.get(job_id):
+            return reservation.job
         found = await self._writer.read(stored.find, [job_id])
-        return self._as_held(found[0]) if found else None
+        return self._current(found[0]) if found else None
 
     async def peek(self, name: str, state: JobState, count: int = 1) -> list[Job]:
-        """The jobs that are next in that state."""
+        """List the tube's first jobs in this state, without changing them."""
         if state is JobState.RESERVED:
-            return sorted(hold.job for hold in self.holds.by_id.values() if hold.job.tube == name)[:count]
+            return sorted(
+                reservation.job
+                for reservation in self.reservations.by_id.values()
+                if reservation.job.tube == name
+            )[:count]
         found: list[Job] = []
         after, step = START, count
         while len(found) < count and (
             jobs := await self._writer.read(stored.following, name, state, after, step)
         ):
-            found += [job for job in jobs if job.id not in self.holds.by_id]
+            found += [job for job in jobs if job.id not in self.reservations.by_id]
             after, step = (jobs[-1].ready_at, jobs[-1].id), _STEP
         return found[:count]
 
     def time_left(self, job: Job) -> int:
-        """Until its delay or its reservation ends."""
-        hold = self.holds.by_id.get(job.id)
-        end = hold.until if hold else job.ready_at if job.state is JobState.DELAYED else 0
+        """Give the milliseconds until the job's delay or its reservation ends."""
+        reservation = self.reservations.by_id.get(job.id)
+        end = reservation.until if reservation else job.ready_at if job.state is JobState.DELAYED else 0
         return max(0, end - self._clock.now())
 
-    def status(self) -> list[dict[str, Any]]:
-        """Those that need a look come first."""
+    def count(self, name: str, states: Iterable[JobState] = JobState) -> int:
+        """Count the jobs of one tube that are in these states."""
+        tube = self.ledger.tubes.get(name)
+        return sum(count_jobs([tube], state) for state in states) if tube else 0
+
+    def payload(self, job: Job) -> bytes | None:
+        return self.ledger.payload(job)
+
+    def status(self) -> list[QueueStatus]:
+        """List the queues that are in use. Those with the most buried jobs come first."""
         tubes = sorted(self.ledger.tubes.values(), key=lambda tube: (-tube.buried, -tube.size, tube.name))
         return [
-            {"name": tube.name}
-            | {state.value: getattr(tube, state) for state in JobState}
-            | {"paused": tube.pause != 0, "waiting_workers": len(tube.waiters)}
+            QueueStatus(
+                name=tube.name,
+                ready=tube.ready,
+                reserved=tube.reserved,
+                delayed=tube.delayed,
+                buried=tube.buried,
+                paused=tube.pause != 0,
+                waiting_workers=len(tube.waiters),
+            )
             for tube in tubes
             if tube.size or tube.waiters or tube.puts or tube.pause != 0
         ]
 
-    def totals(self) -> dict[str, int]:
-        """The jobs in each state, and what has happened since the start."""
+    def totals(self) -> JobTotals:
+        """Count the jobs in each state, and what has happened since the start."""
         tubes = self.ledger.tubes.values()
-        counts = {state.value: sum(getattr(tube, state) for tube in tubes) for state in JobState}
-        return counts | {
-            "put": self.ledger.puts,
-            "deleted": self.ledger.deletes,
-            "timed_out": self.holds.timeouts,
-        }
+        counts = {state.value: count_jobs(tubes, state) for state in JobState}
+        return JobTotals(
+            **counts, put=self.ledger.puts, deleted=self.ledger.deletes, timed_out=self.reservations.timeouts
+        )
 
-    def _as_held(self, job: Job) -> Job:
-        hold = self.holds.by_id.get(job.id)
-        return hold.job if hold else job
+    def _current(self, job: Job) -> Job:
+        reservation = self.reservations.by_id.get(job.id)
+        return reservation.job if reservation else job
 
     async def _claim_from(self, read: Callable[..., list[Job]], *args: Any) -> tuple[list[Job], list[Job]]:
-        """What was read, and those of them that are now ours."""
+        """Read jobs and claim the free ones. Return all that were read, and those that were claimed."""
         claimed: list[Job] = []
         found = await self._writer.read(
             read, *args, then=lambda jobs: claimed.extend(self.ledger.claim(jobs))
@@ -263,9 +285,9 @@ class Jobs:
         return found, claimed
 
     async def _claim(self, ids: list[int]) -> list[Job]:
-        """Waits out a change that is being committed."""
+        """Claim the jobs that are not reserved. If one has a change under way, wait for its commit."""
         claimed: list[Job] = []
-        while ids := [each for each in ids if each not in self.holds.by_id]:
+        while ids := [job_id for job_id in ids if job_id not in self.reservations.by_id]:
             found, ours = await self._claim_from(stored.find, ids)
             claimed += ours
             ids = list({job.id for job in found} - {job.id for job in ours})
@@ -316,7 +338,7 @@ class Jobs:
                 await self._save(claimed, ready)
             if len(found) < _STEP or not claimed:
                 break
-        if found and not claimed:  # another verb has them for now
+        if found and not claimed:  # another operation has claimed them for now
             return SECOND // 10
         moment = await self._writer.read(stored.next_due)
         return None if moment is None else moment - self._clock.now()

@@ -1,0 +1,118 @@
+"""These replies describe accepted mail: a message, its recipients, a preview, and the result of an action."""
+
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType, field
+
+from mqd.model.states import State
+
+# What people are shown. It is a `State`, except that `queued` is split by the reason for the wait.
+DisplayState = Literal[
+    "queued", "paused", "scheduled", "deferred", "sending",
+    "sent", "failed", "bounced", "expired", "cancelled", "suppressed",
+]  # fmt: skip
+
+
+class MessageStatus(Struct):
+    id: str
+    subject: str
+    sender: str | None = field(name="from")
+    lane: str
+    accepted: int
+    counts: dict[State, int]
+    tags: list[str]
+    paused: bool
+    cancelled: bool
+    created_at: str | None
+    send_at: str | None
+    expires_at: str | None
+    estimated_finish_at: str | None
+    finished_at: str | None
+    content_dropped_at: str | None
+
+
+class DeliveryAttempt(Struct):
+    at: str | None
+    relay: str | None
+    blame: str  # a `Blame`
+    charged: bool
+    reply: str | None
+
+
+class BounceReport(Struct):
+    kind: str
+    reason: str | None
+    at: str | None
+    proven: bool
+
+
+class RecipientStatus(Struct):
+    id: str
+    message_id: str
+    position: int
+    recipient: str
+    subject: str
+    created_at: str | None
+    state: State
+    display_state: DisplayState
+    paused: bool
+    scheduled: bool
+    sent_at: str | None
+    failed_at: str | None
+    failed_times: int
+    reply: str | None
+    report: BounceReport | None
+    delivered_at: str | None
+    complained_at: str | None
+    complaint_proven: bool | None
+    retry_at: str | None
+    possible_repeat: bool
+    attempts: list[DeliveryAttempt]
+
+
+class RecipientPage(Struct):
+    items: list[RecipientStatus]
+    cursor: str | None
+
+
+class RecipientChanges(Struct):
+    items: list[RecipientStatus]
+    cursor: int
+    skipped: int
+
+
+class AttachmentPreview(Struct):
+    filename: str
+    content_type: str | None
+    size: int
+    inline: bool
+    content_id: str | UnsetType | None = UNSET  # these two are given for inline images only
+    content: str | UnsetType = UNSET
+
+
+class MailPreview(Struct, kw_only=True):
+    recipient: str
+    sender: str = field(name="from")
+    to: str
+    cc: str
+    subject: str
+    body: str | None
+    html: str | None
+    attachments: list[AttachmentPreview]
+    size: int
+    raw: str | None
+
+
+class ActionResult(Struct, kw_only=True):
+    retried: int | UnsetType = UNSET
+    changed: int
+    sending: int
+    dry_run: bool
+
+
+class MessageActionResult(MessageStatus):
+    """The reply to a pause, resume or cancel whose filter is only an id."""
+
+    changed: int
+    sending: int
+    dry_run: bool

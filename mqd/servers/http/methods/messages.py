@@ -1,0 +1,83 @@
+"""Handles the methods that look at accepted mail, and those that pause, resume, cancel or retry it.
+
+All of them find mail through `Records`, so a key that is not an admin's reaches only its own mail.
+"""
+
+from functools import partial
+
+from msgspec.structs import asdict
+
+from mqd.model.errors import Invalid
+from mqd.model.keys import Key, Scope
+from mqd.model.replies.messages import (
+    ActionResult,
+    MailPreview,
+    MessageActionResult,
+    MessageStatus,
+    RecipientChanges,
+    RecipientPage,
+)
+from mqd.model.times import SECOND
+from mqd.sending.actions import Actions, Verb
+from mqd.servers.http import requests
+from mqd.servers.http.body import Upload
+from mqd.servers.http.routes import Reply, Route
+from mqd.status.records import Choice, Records
+
+
+class MessageMethods:
+    def __init__(self, records: Records, actions: Actions) -> None:
+        self._records = records
+        self._actions = actions
+        apps = Scope.SEND
+        self.methods = {
+            "msg.get": Route(
+                "GET", apps, self._get, "Count a message's recipients by state", requests.Get, MessageStatus
+            ),
+            "msg.list": Route("GET", apps, self._list, "List recipients", requests.List, RecipientPage),
+            "msg.tail": Route(
+                "GET", apps, self._tail, "Follow what happens", requests.Tail, RecipientChanges
+            ),
+            "msg.preview": Route("GET", apps, self._preview, "Show one copy", requests.Preview, MailPreview),
+        }
+        for verb in Verb:
+            reply = ActionResult if verb is Verb.RETRY else (ActionResult, MessageActionResult)
+            self.methods[f"msg.{verb}"] = Route(
+                "POST", apps, partial(self._act, verb), verb.title(), requests.Action, reply
+            )
+
+    async def _get(self, key: Key, upload: Upload) -> Reply:
+        asked = requests.from_text(upload.request.query, requests.Get)
+        return 200, await self._records.get(key, asked.id)
+
+    async def _list(self, key: Key, upload: Upload) -> Reply:
+        asked = requests.from_text(upload.request.query, requests.List)
+        chosen = await self._records.choose(key, asked)
+        return 200, await self._records.page(chosen, asked.cursor, asked.limit)
+
+    async def _tail(self, key: Key, upload: Upload) -> Reply:
+        asked = requests.from_text(upload.request.query, requests.Tail)
+        chosen = await self._records.choose(key, asked)
+        return 200, await self._records.tail(chosen, asked.cursor, round(asked.wait * SECOND))
+
+    async def _preview(self, key: Key, upload: Upload) -> Reply:
+        asked = requests.from_text(upload.request.query, requests.Preview)
+        return 200, await self._records.preview(key, asked.id, asked.position)
+
+    async def _act(self, verb: Verb, key: Key, upload: Upload) -> Reply:
+        asked = await requests.read(upload, requests.Action)
+        named = [name for name in Choice.__struct_fields__ if getattr(asked, name) is not None]
+        if not (named or asked.all):
+            raise Invalid(f"say what to {verb}: {', '.join(Choice.__struct_fields__)}, or all", "id")
+        chosen = await self._records.choose(key, asked)
+        message = (await self._records.find(key, asked.id)).message if asked.id and named == ["id"] else None
+        done = await self._actions.apply(verb, chosen, message, asked.dry_run)
+        if message and verb is not Verb.RETRY:
+            status = await self._records.get(key, message.public_id)
+            return 200, MessageActionResult(
+                **asdict(status), changed=done.changed, sending=done.sending, dry_run=asked.dry_run
+            )
+        result = ActionResult(changed=done.changed, sending=done.sending, dry_run=asked.dry_run)
+        if verb is Verb.RETRY and not asked.dry_run:
+            result.retried = done.changed
+        return 200, result
