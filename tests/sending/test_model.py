@@ -286,8 +286,8 @@ class QueueAgainstModel(RuleBasedStateMachine):
                 found, cursor = [], None
                 while True:
                     page = await records.page(Filter(domain="odd.test", state=state), cursor, 60)
-                    found += [item["recipient"] for item in page["items"]]
-                    if not (cursor := page["cursor"]):
+                    found += [item.recipient for item in page.items]
+                    if not (cursor := page.cursor):
                         break
                 ordered = [each for addresses in reversed(self.messages.values()) for each in addresses]
                 assert found == [
@@ -296,7 +296,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
                     if "@odd" in each and state in (None, self.states[each].split()[0])
                 ]
             page = await records.page(Filter(), limit=100_000)
-            listed = sorted((item["recipient"], item["state"]) for item in page["items"])
+            listed = sorted((item.recipient, item.state) for item in page.items)
             assert listed == sorted((address, state.split()[0]) for address, state in self.states.items())
 
         self.runner.run(check())
