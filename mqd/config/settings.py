@@ -341,9 +341,19 @@ class Limits(Section):
     message_size: Size = Size(25 << 20)
     recipients: Annotated[int, Meta(ge=1, le=LAST_POSITION)] = 5_000_000
     client_timeout: Duration = Duration(30 * SECOND)
+    memory: Size = Size(400 << 20)
+
+    @property
+    def memory_for_sending(self) -> int:
+        """Requests and sending each have a fixed share of `memory`, so that neither can starve the other."""
+        return self.memory // 3
+
+    @property
+    def memory_for_requests(self) -> int:
+        return self.memory - self.memory_for_sending
 
     def __post_init__(self) -> None:
-        self.require_positive("request_size", "message_size", "client_timeout")
+        self.require_positive("request_size", "message_size", "client_timeout", "memory")
 
 
 class Config(Section):
