@@ -281,7 +281,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
             records, admin = self.backend.records, self.backend.keys.admin
             assert await self.totals_agree()
             for message, addresses in self.messages.items():
-                assert Counter((await records.get(admin, message))["counts"]) == self.expected(addresses)
+                assert Counter((await records.get(admin, message)).counts) == self.expected(addresses)
             for state in (None, State.QUEUED, State.FAILED):
                 found, cursor = [], None
                 while True:
