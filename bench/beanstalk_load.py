@@ -48,9 +48,9 @@ def _send(link, data):
         try:
             data = data[link.send(data) :]
         except BlockingIOError:  # only a job larger than the socket's buffer
-            room = select.poll()
-            room.register(link, select.POLLOUT)
-            _expect(room.poll(1000 * _PATIENCE), b"")
+            writable = select.poll()
+            writable.register(link, select.POLLOUT)
+            _expect(writable.poll(1000 * _PATIENCE), b"")
 
 
 def _rate(port, script, count, clients, size):

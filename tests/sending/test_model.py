@@ -271,7 +271,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
         return Counter(self.states[address].split()[0] for address in addresses)
 
     async def totals_agree(self):
-        return Counter((await self.backend.stats.gather())["mail"]) == self.expected(self.states)
+        return Counter((await self.backend.stats.gather()).mail) == self.expected(self.states)
 
     @invariant()
     def counts_and_records_agree_with_the_model(self):
@@ -281,13 +281,13 @@ class QueueAgainstModel(RuleBasedStateMachine):
             records, admin = self.backend.records, self.backend.keys.admin
             assert await self.totals_agree()
             for message, addresses in self.messages.items():
-                assert Counter((await records.get(admin, message))["counts"]) == self.expected(addresses)
+                assert Counter((await records.get(admin, message)).counts) == self.expected(addresses)
             for state in (None, State.QUEUED, State.FAILED):
                 found, cursor = [], None
                 while True:
                     page = await records.page(Filter(domain="odd.test", state=state), cursor, 60)
-                    found += [item["recipient"] for item in page["items"]]
-                    if not (cursor := page["cursor"]):
+                    found += [item.recipient for item in page.items]
+                    if not (cursor := page.cursor):
                         break
                 ordered = [each for addresses in reversed(self.messages.values()) for each in addresses]
                 assert found == [
@@ -296,7 +296,7 @@ class QueueAgainstModel(RuleBasedStateMachine):
                     if "@odd" in each and state in (None, self.states[each].split()[0])
                 ]
             page = await records.page(Filter(), limit=100_000)
-            listed = sorted((item["recipient"], item["state"]) for item in page["items"])
+            listed = sorted((item.recipient, item.state) for item in page.items)
             assert listed == sorted((address, state.split()[0]) for address, state in self.states.items())
 
         self.runner.run(check())
