@@ -34,6 +34,7 @@ _PARAGRAPHS = ["p", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "pre", "ul
 _BETWEEN_CELLS = " | "
 _LINES = ["div", "tr", "li", "dt", "dd", "section", "article", "header", "footer", "center", "address"]
 _BREAKS = dict.fromkeys(_LINES, 1) | dict.fromkeys(_PARAGRAPHS, 2)
+_MOST_PIECES = 10_000  # of text, before they are joined; each takes some sixty bytes
 
 
 def from_html(html: str) -> str:
@@ -45,6 +46,8 @@ def from_html(html: str) -> str:
         start = found.end()
         if found[2]:
             page.tag(found[2].lower(), found[3])
+            if len(page.written) > page.joined + _MOST_PIECES:
+                page.join_pieces()
     page.text(html[start:])
     text = "".join(page.written).rstrip()
     return text and text + "\n"
@@ -53,6 +56,7 @@ def from_html(html: str) -> str:
 class _Page:
     def __init__(self) -> None:
         self.written: list[str] = []
+        self.joined = 0  # how many of those are joined from smaller ones
         self._breaks = 0  # line breaks to write before the next word
         self._lead = ""  # a space or a list item's mark to write before the next word
         self._preformatted = 0
@@ -116,6 +120,19 @@ class _Page:
             address = "" if closes else _decode(_attribute(attributes, "href")).strip()
             if address and not address.lower().startswith(("#", "cid:", "data:", "javascript:")):
                 self._link = (address, len(self.written))
+
+    def join_pieces(self) -> None:
+        """The words of an open link stay apart from what came before them."""
+        written, link = self.written, self._link
+        if link and link[1] >= self.joined:
+            written[self.joined : link[1]] = before = ["".join(written[self.joined : link[1]])] * (
+                link[1] > self.joined
+            )
+            self.joined += len(before)
+            self._link = (link[0], self.joined)
+        if len(written) > self.joined:
+            written[self.joined :] = ["".join(written[self.joined :])]
+        self.joined = len(written)
 
     def _next_mark(self) -> str:
         indent = "  " * min(len(self._numbers) - 1, 8)

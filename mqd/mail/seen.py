@@ -1,37 +1,49 @@
-"""Remembers the addresses of one request, so that duplicates can be found without stalling the event loop."""
+"""Remembers the addresses of one request, so that duplicates can be found in little memory."""
 
-from collections.abc import Iterator
+from struct import Struct
 
-_SPLIT_ABOVE = 10_000
-_SHARDS = 256
+_EXACT_UP_TO = 10_000
+_BUCKETS = 1 << 16
+_as_bytes = Struct("q").pack
 
 
 class Seen:
-    """A set of addresses that splits itself into shards when it is large.
+    """A set of addresses, which keeps only their fingerprints once it is large.
 
-    One set of a million would stop the event loop for 50 ms when it grows, and again when it is freed.
+    A set of five million addresses would take 600 MB, and stop the event loop whenever it grew. A fingerprint
+    has 80 bits, from two of Python's keyed hashes: 16 choose a bucket, and 64 are stored in it. The chance
+    that two of five million different addresses are taken for the same is about one in ten billion.
     """
 
     def __init__(self) -> None:
         self.count = 0
-        self._shards: list[set[str]] = [set()]
+        self._exact: set[str] = set()
+        self._buckets: list[bytes] = []
 
     def add(self, addresses: list[str]) -> list[int]:
         """Add the addresses, and give the offsets of those that had been seen before."""
-        shards, mask = self._shards, len(self._shards) - 1
-        repeats = [
-            offset
-            for offset, address in enumerate(addresses)
-            if address in (shard := shards[hash(address) & mask]) or shard.add(address)  # type: ignore[func-returns-value]
-        ]
+        repeats = self._add_fingerprints(addresses) if self._buckets else self._add_exactly(addresses)
         self.count += len(addresses) - len(repeats)
-        if not mask and self.count > _SPLIT_ABOVE:
-            self._shards, self.count = [set() for _ in range(_SHARDS)], 0
-            self.add(list(shards[0]))
+        if len(self._exact) > _EXACT_UP_TO:
+            self._buckets = [b""] * _BUCKETS
+            self._add_fingerprints(list(self._exact))
+            self._exact.clear()
         return repeats
 
-    def forget(self) -> Iterator[None]:
-        """Free the addresses, one shard for each step of the iterator. `count` keeps its value."""
-        while len(self._shards) > 1:
-            self._shards.pop()
-            yield
+    def _add_exactly(self, addresses: list[str]) -> list[int]:
+        exact = self._exact
+        return [
+            offset
+            for offset, address in enumerate(addresses)
+            if address in exact or exact.add(address)  # type: ignore[func-returns-value]
+        ]
+
+    def _add_fingerprints(self, addresses: list[str]) -> list[int]:
+        buckets, repeats = self._buckets, []
+        for offset, address in enumerate(addresses):
+            number, fingerprint = hash(address) % _BUCKETS, _as_bytes(hash(address + " "))
+            if buckets[number].find(fingerprint) < 0:
+                buckets[number] += fingerprint
+            else:
+                repeats.append(offset)
+        return repeats

@@ -8,9 +8,10 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from difflib import get_close_matches
 from itertools import chain, islice, tee
+from typing import TypeVar
 
 import webencodings
 
@@ -19,9 +20,13 @@ from mqd.mail.layout import SAMPLE, Layout, find_layout
 from mqd.model.errors import Invalid, Refusal, TooLarge, Unreadable
 from mqd.model.records import RecipientFile
 
+T = TypeVar("T")
+
 _BLOCK = 64 << 10
 _LONGEST_LINE = 1 << 20
 _BATCH = 500
+_BATCH_SIZE = 1 << 20  # characters
+_MEASURED_EVERY = 10  # rows
 _LINE_BREAK = re.compile(r"\r\n|[\r\n]")
 _CONTROL = re.compile(r"\r\n|[\x00-\x1f\x7f]")
 # Only letters with marks: normalising all of a text would also replace the old forms of some kanji in names.
@@ -107,9 +112,20 @@ def read(source: RecipientFile, field: str) -> Iterator[Rows]:
         raise Invalid(f"the {field} file: {error}", field) from None
 
 
+def _batch_of(rows: Iterator[T], size_of: Callable[[T], int]) -> Iterator[T]:
+    """Give the next rows. Long ones make a shorter batch, and every few are measured to keep this quick."""
+    size = 0
+    for _ in range(_BATCH // _MEASURED_EVERY):
+        if size > _BATCH_SIZE or (row := next(rows, None)) is None:
+            return
+        size += size_of(row) * _MEASURED_EVERY
+        yield row
+        yield from islice(rows, _MEASURED_EVERY - 1)
+
+
 def _single_lines(layout: Layout, lines: Iterator[str]) -> Iterator[tuple[list[list[str]], Sequence[int]]]:
     first = layout.skipped + 1
-    while rows := [[line] for line in islice(lines, _BATCH)]:
+    while rows := [[line] for line in _batch_of(lines, len)]:
         yield rows, range(first, first + len(rows))
         first += len(rows)
 
@@ -122,7 +138,7 @@ def _records(layout: Layout, lines: Iterator[str]) -> Iterator[tuple[list[list[s
         rows: list[list[str]] = []
         too_long = False
         try:
-            rows.extend(islice(reader, _BATCH))
+            rows.extend(_batch_of(reader, lambda row: len(row) + len("".join(row))))
         except csv.Error:
             too_long = True
         first, written = layout.skipped + before + 1, list(islice(again, reader.line_num - before))

@@ -2,6 +2,8 @@
 
 The input must have CRLF line ends, which `with_crlf` gives it. Parsing never fails on a malformed mail, and
 the number of fields and the depth of nesting are bounded. A field keeps its exact bytes until it is set.
+
+A part only points into the bytes of the whole mail, so nesting makes no copies.
 """
 
 import binascii
@@ -20,6 +22,8 @@ MOST_NESTED = 20
 MOST_FIELDS = 2000
 
 FIELD = re.compile(rb"([!-9;-~]++)[ \t]*+:[^\r]*+\r\n(?:[ \t][^\r]*+\r\n)*+")
+NOT_BASE64 = re.sub(rb"[A-Za-z0-9+/]", b"", bytes(range(256)))
+_AFTER_BOUNDARY = re.compile(rb"(--)?[ \t]*+")
 _PARAMETER = re.compile(rb';\s*+([^\s=;]++)\s*+=\s*+(?:"([^"]*+)"|([^\s;]*+))')
 _ONE_MAILBOX = re.compile(r'(?:"([^"\\]*+)"\s*+|([^"<>,()@:;]*+))<([^<>\s]++)>|([^"<>,():;\s]++)')
 _LIST_ITEM = re.compile(r'(?:"(?:[^"\\]|\\.)*+"?|\([^()]*+\)|<[^<>]*+>|[^,])++')
@@ -28,20 +32,31 @@ _LONGEST_LIST = 1000  # the standard parser can take quadratic time
 _LENIENT = {"strict": False} if "strict" in (getaddresses.__kwdefaults__ or {}) else {}
 
 Field = tuple[bytes, bytes]  # the name in lower case, and the whole lines
+Span = tuple[int, int]  # a start and an end, in an entity's `data`
 
 
 class Entity:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, start: int = 0, end: int | None = None) -> None:
         """The headers end at an empty line, or at the first line that is not a header."""
         self.fields: list[Field] = []
-        at = 0
-        while len(self.fields) < MOST_FIELDS and (found := FIELD.match(data, at)):
+        self.data, self.end = data, len(data) if end is None else end
+        while len(self.fields) < MOST_FIELDS and (found := FIELD.match(data, start, self.end)):
             self.fields.append((found[1].lower(), found[0]))
-            at = found.end()
-        self.body = data[at + 2 :] if data.startswith(b"\r\n", at) else data[at:]
+            start = found.end()
+        self.body_start = start + 2 if data.startswith(b"\r\n", start, self.end) else start
 
     def __bytes__(self) -> bytes:
-        return b"".join([*[lines for _, lines in self.fields], b"\r\n", self.body])
+        body = memoryview(self.data)[self.body_start : self.end]
+        return b"".join([*[lines for _, lines in self.fields], b"\r\n", body])
+
+    @property
+    def body(self) -> bytes:
+        """A copy, made at each use."""
+        return self.data[self.body_start : self.end]
+
+    @body.setter
+    def body(self, body: bytes) -> None:
+        self.data, self.body_start, self.end = body, 0, len(body)
 
     def get(self, name: bytes) -> bytes:
         for field_name, lines in self.fields:
@@ -80,7 +95,7 @@ class Entity:
         found = _PARAMETER.findall(self.get(b"content-type"))
         return next((quoted or bare for name, quoted, bare in found if name.lower() == wanted), b"")
 
-    def sections(self) -> list[bytes] | None:
+    def sections(self) -> list[Span] | None:
         """Split a multipart body into its preamble, and then each boundary line and the text after it.
 
         Joining the sections gives the body again. Returns None if the body is not multipart.
@@ -88,24 +103,32 @@ class Entity:
         boundary = self.content_type.startswith(b"multipart/") and self.parameter(b"boundary")
         if not boundary or len(boundary) > 200:
             return None
-        sections, body, start, at = [], b"\r\n" + self.body, 2, 0
-        marker = b"\r\n--" + boundary
-        while (at := body.find(marker, at)) >= 0:
-            end = body.find(b"\r\n", at + len(marker))
-            end = len(body) if end < 0 else end
-            rest = body[at + len(marker) : end].rstrip(b" \t")
-            if rest in (b"", b"--"):
-                sections += [body[start : max(at, start)], body[max(at, start) : end + 2]]
-                start = end + 2
-                if rest:
+        sections: list[Span] = []
+        data, start, marker = self.data, self.body_start, b"\r\n--" + boundary
+        # The first boundary line needs no line end before it.
+        at = start - 2 if data.startswith(marker[2:], start, self.end) else self._find(marker, start)
+        while at < self.end:
+            end = self._find(b"\r\n", at + len(marker))
+            if rest := _AFTER_BOUNDARY.fullmatch(data, at + len(marker), end):
+                sections += [(start, max(at, start)), (max(at, start), start := min(end + 2, self.end))]
+                if rest[1]:
                     break
-            at = end
-        return [*sections, body[start:]] if sections else None
+            at = self._find(marker, end)
+        return [*sections, (start, self.end)] if sections else None
+
+    def is_closed(self, sections: list[Span]) -> bool:
+        """Say whether the last boundary line ends the parts, so that the text after it is no part."""
+        return self.data[slice(*sections[-2])].rstrip().endswith(b"--")
+
+    def _find(self, wanted: bytes, start: int) -> int:
+        at = self.data.find(wanted, start, self.end)
+        return self.end if at < 0 else at
 
     def decoded(self, most: int | None = None) -> bytes:
-        data, encoding = self.body[:most], self.encoding
+        end = self.end if most is None else min(self.end, self.body_start + most)
+        data, encoding = self.data[self.body_start : end], self.encoding
         if encoding == b"base64":
-            data = re.sub(rb"[^A-Za-z0-9+/]+", b"", data)
+            data = data.translate(None, NOT_BASE64)
             return binascii.a2b_base64(data[: len(data) - (len(data) % 4 == 1)] + b"==")
         return binascii.a2b_qp(data) if encoding == b"quoted-printable" else data
 
@@ -129,9 +152,8 @@ class Entity:
         if sections is None:
             yield self
             return
-        for boundary, section in zip(sections[1::2], sections[2::2], strict=True):
-            if not boundary.rstrip().endswith(b"--") or boundary is not sections[-2]:
-                yield from Entity(section).leaves(depth + 1)
+        for span in sections[2 : -1 if self.is_closed(sections) else None : 2]:
+            yield from Entity(self.data, *span).leaves(depth + 1)
 
 
 def with_crlf(data: bytes) -> bytes:

@@ -4,6 +4,7 @@ Those are parts with a NUL, with a line that is too long, or with 8-bit data tha
 Parts and fields that already fit keep their bytes.
 """
 
+import io
 import re
 from contextlib import suppress
 from email.message import Message
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from mqd.mail import address, headers, transfer
 from mqd.mail.headers import LONGEST_LINE
-from mqd.mail.raw.entity import MOST_NESTED, Entity, mailboxes, value_of, words
+from mqd.mail.raw.entity import MOST_NESTED, NOT_BASE64, Entity, Span, mailboxes, value_of, words
 from mqd.model.records import Mailbox
 from mqd.text import is_utf8
 
@@ -20,6 +21,7 @@ _ADDRESS_FIELDS = re.compile(rb"(resent-)?(from|to|cc|sender)|reply-to|dispositi
 _BREAK = re.compile(rb"[^\r]{1,900}(?=[ \t][^ \t\r])|[^\r]{1,900}(?:,|>(?=<))|[^\r]{1,900}")
 _LONGEST_PARSED = 16 << 10
 _LONGEST_NAME = 800  # shorter than a line of `_BREAK`, which must not part a name from its colon
+_NOT_IN_BASE64_LINES = NOT_BASE64.translate(None, b"=\r\n")
 _UNFIT_TO_QUESTION_MARKS = b"?" + bytes(range(1, 128)) + b"?" * 128
 
 
@@ -40,17 +42,19 @@ def refit(mail: Entity, allowed: Allowed, depth: int = 0) -> None:
     )
     if sections:
         is_digest = mail.content_type == b"multipart/digest"
-        closed = sections[-2].rstrip().endswith(b"--")
-        for number in range(0, len(sections), 2):
-            is_part = number > 0 and not (closed and number == len(sections) - 1)
-            sections[number] = (
-                _fit_part(sections[number], allowed, depth, is_digest)
-                if is_part
-                else _replace_unfit_bytes(sections[number], allowed)
-            )
-        mail.body = b"".join(sections)
+        last_part = len(sections) - (3 if mail.is_closed(sections) else 1)
+        mail.body = b"".join(
+            [
+                mail.data[slice(*span)]
+                if number % 2
+                else _fit_part(mail.data, span, allowed, depth, is_digest)
+                if 0 < number <= last_part
+                else _replace_unfit_bytes(mail.data[slice(*span)], allowed)
+                for number, span in enumerate(sections)
+            ]
+        )
     elif is_enclosed and depth < MOST_NESTED:
-        mail.body = _fit_part(mail.body, allowed, depth)
+        mail.body = _fit_part(mail.data, (mail.body_start, mail.end), allowed, depth)
     else:
         _encode(mail)
         _fit_fields(mail, allowed)  # Content-Type may have been written again, on one line
@@ -70,10 +74,11 @@ def _fits(data: bytes, eight_bit: bool) -> bool:
     return len(data) - start <= LONGEST_LINE or data.find(b"\n", start) >= 0
 
 
-def _fit_part(data: bytes, allowed: Allowed, depth: int, in_digest: bool = False) -> bytes:
-    if _fits(data, allowed.eight_bit_body):
-        return data
-    part = Entity(data)
+def _fit_part(data: bytes, span: Span, allowed: Allowed, depth: int, in_digest: bool = False) -> bytes:
+    if _fits(unchanged := data[slice(*span)], allowed.eight_bit_body):
+        return unchanged
+    del unchanged  # or each level of nesting would hold a copy
+    part = Entity(data, *span)
     if in_digest and not part.get(b"content-type"):
         part.set(b"Content-Type", b"message/rfc822")
     refit(part, Allowed(allowed.eight_bit_body, allowed.eight_bit_body), depth + 1)
@@ -91,13 +96,22 @@ def _replace_unfit_bytes(data: bytes, allowed: Allowed) -> bytes:
 
 
 def _wrapped(data: bytes, width: int) -> bytes:
-    lines = data.split(b"\r\n")
-    return b"\r\n".join(line[at : at + width] for line in lines for at in range(0, len(line) or 1, width))
+    """Break the lines that are longer than `width`. A list of all lines could take fifty times their size."""
+    wrapped, start = io.BytesIO(), 0
+    while len(data) - start > width:
+        if (end := data.rfind(b"\r\n", start, start + width + 2)) >= 0:
+            wrapped.write(data[start : end + 2])
+            start = end + 2
+        else:
+            wrapped.write(data[start : start + width] + b"\r\n")
+            start += width
+    wrapped.write(data[start:])
+    return wrapped.getvalue()
 
 
 def _encode(part: Entity) -> None:
     if part.encoding == b"base64":
-        part.body = _wrapped(re.sub(rb"[^A-Za-z0-9+/=\r\n]+", b"", part.body), 76)
+        part.body = _wrapped(part.body.translate(None, _NOT_IN_BASE64_LINES), 76)
         return
     if part.content_type.startswith(b"multipart/"):  # with no parts to be found, it is text
         part.set(b"Content-Type", b"text/plain")
@@ -108,11 +122,12 @@ def _encode(part: Entity) -> None:
             b"Content-Type",
             (part.get(b"content-type").rstrip(b"; ") or b"text/plain") + b"; charset=" + charset,
         )
-    lines = content.replace(b"\r\n", b"\n")
-    if is_text and b"\r" not in lines:
+    if is_text and content.count(b"\r") == content.count(b"\r\n"):
+        content = content.replace(b"\r\n", b"\n")  # each step frees the copy before it
+        content = transfer.quoted_lines(content)
         # A soft break must not leave what looks like a boundary at the start of a line.
-        quoted = transfer.quoted_lines(lines).replace(b"\n--", b"\n=2D-")
-        encoding, part.body = b"quoted-printable", quoted.replace(b"\n", b"\r\n")
+        content = content.replace(b"\n--", b"\n=2D-")
+        encoding, part.body = b"quoted-printable", content.replace(b"\n", b"\r\n")
     else:
         encoding, part.body = b"base64", transfer.encode_base64(content)
     part.set(b"Content-Transfer-Encoding", encoding)
