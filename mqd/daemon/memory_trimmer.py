@@ -18,7 +18,22 @@ _QUIET_FOR = 2 * SECOND
 _WORTH_IT_AFTER = 0.05  # seconds of commits
 
 # Only glibc keeps freed memory, and has this function.
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_libc = ctypes.CDLL(None)
+_malloc_trim = getattr(_libc, "malloc_trim", None)
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
+
+
+def tune_allocator() -> None:
+    """Keep what glibc holds close to what mqd uses. Call this before any thread starts.
+
+    By default each thread has an arena, where freed blocks of up to 32 MB stay for that thread alone. Here
+    all threads share one, and the largest blocks go back to the system when they are freed.
+    """
+    if _malloc_trim:
+        _libc.mallopt(_M_ARENA_MAX, 1)
+        _libc.mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 class MemoryTrimmer:

@@ -7,7 +7,7 @@ charset. So everything is loaded before mqd takes any work, and an import after 
 
 import _strptime  # type: ignore[import-not-found]  # noqa: F401 - for datetime.strptime
 import asyncio
-import concurrent.futures.thread  # noqa: F401 - for asyncio.to_thread
+import concurrent.futures.thread  # noqa: F401 - for slow work
 import encodings
 import importlib.resources
 import logging

@@ -10,6 +10,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -24,10 +25,15 @@ from mqd.config import settings as config
 from mqd.config.units import DEFAULT_PORT
 from mqd.daemon import logs, preload
 from mqd.daemon.daemon import Daemon
+from mqd.daemon.memory_trimmer import tune_allocator
 from mqd.model.errors import Fault
 from mqd.servers.descriptors import limit
 
 log = logging.getLogger("mqd")
+
+# In seconds. While slow work runs, the event loop and the writer wait this long each time that they need the
+# GIL back, which is dozens of times for one mail. Python's default is 0.005.
+_SWITCH_INTERVAL = 0.0005
 
 
 class _Service(Protocol):
@@ -77,6 +83,8 @@ def _prepare(path: Path | None) -> config.Config:
     """Read the config, and do what must come before the event loop exists."""
     signals.catch_user_signals()
     limit.raise_to_hard_limit()
+    tune_allocator()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     settings = config_file.load(path) if path else config.Config()
     logs.configure(settings.log)
     limit.left_for_clients(settings, limit.already_open())  # libuv aborts if its own do not fit

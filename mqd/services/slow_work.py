@@ -14,8 +14,8 @@ from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
-_LARGEST = (256 << 10, 2 << 20)  # bytes, of each class but the last
-_THREADS = [ThreadPoolExecutor(count, "slow work") for count in (4, 3, 2)]
+_LARGEST = (32 << 10, 256 << 10, 2 << 20)  # bytes, of each class but the last
+_THREADS = [ThreadPoolExecutor(count, "slow work") for count in (2, 2, 2, 2)]
 
 # A lock is forgotten as soon as nobody holds it or waits for it.
 _turns: WeakValueDictionary[tuple[int, Hashable], asyncio.Lock] = WeakValueDictionary()
