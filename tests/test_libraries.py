@@ -8,6 +8,7 @@ import random
 import sqlite3
 import threading
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 from urllib.parse import unquote_to_bytes
 
 import aiosmtplib
@@ -73,7 +74,8 @@ async def test_aiohttp_sends_a_prewritten_reply_like_an_ordinary_one(status):
 
     async def handle(request):
         value = {"name": "Zoë"}
-        answer = reply.success(request, status, value) if request.path == "/a" else reply.reply(status, value)
+        upload = SimpleNamespace(request=request)
+        answer = reply.success(upload, status, value) if request.path == "/a" else reply.reply(status, value)
         kinds.append(type(answer))
         return answer
 
@@ -91,7 +93,7 @@ async def test_aiohttp_gives_a_handler_our_subclass_as_its_protocol():
 
     def connect():
         connection = _Connection(web.Server(handle), loop=asyncio.get_running_loop(), access_log=None)
-        connection.slot = "ours"
+        connection.slot, connection.is_discarding = "ours", True
         return connection
 
     async with connected_to(connect) as client:

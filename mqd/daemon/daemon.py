@@ -30,6 +30,7 @@ from mqd.servers.descriptors.budget import DescriptorBudget
 from mqd.servers.http.api import Api
 from mqd.servers.http.server import HttpServer, serve
 from mqd.servers.smtp import server as smtp
+from mqd.servers.spool import SpoolSpace
 from mqd.services.incidents import Incidents
 from mqd.storage.journal import Journal
 from mqd.trust import server_context
@@ -71,6 +72,7 @@ class Daemon:
         self._keyless = keyless
         self._incidents = Incidents(clock)
         self._descriptors = DescriptorBudget(config, clock)
+        self._spools = SpoolSpace(config, self._descriptors, clock)
         self._tls = tls_contexts(config)
         self._stop = asyncio.Event()
         self._failure: BaseException | None = None
@@ -116,7 +118,8 @@ class Daemon:
         new = replace(new, **{name: getattr(old, name) for name in _NEED_A_RESTART})
         for_clients = self._descriptors.size_for(new)
         self._parts.reconfigure(new)
-        self._descriptors.resize(for_clients)
+        self._descriptors.resize(for_clients, new)
+        self._spools.reconfigure(new)
         self._config = new
         self._start_relays(self._parts, transports)
         log.info("reloaded %s%s", self._path, f"; {' and '.join(fixed)} need a restart" if fixed else "")
@@ -127,22 +130,24 @@ class Daemon:
     ) -> None:
         config, budget, keyless = self._config, self._descriptors, self._keyless
         parts = await Parts.open(config, journal, self._incidents, self._clock, budget.trouble, dev=keyless)
-        backend = parts.backend
+        backend, spools = parts.backend, self._spools
         async with AsyncExitStack() as stack:
             stack.callback(parts.close)
             stack.push_async_callback((poster := Poster()).close)
             for task in parts.background_tasks(poster.post):
                 stack.push_async_callback(_cancel, self._supervise(task))
             stack.push_async_callback(self._wait_for_pools)
-            http = HttpServer(Api(backend, self.reload), backend, budget, keyless=keyless)
+            http = HttpServer(Api(backend, self.reload), backend, spools, keyless=keyless)
             url = await stack.enter_async_context(serve(http, backend, budget, self._tls.get("http")))
             if config.smtp:
                 await stack.enter_async_context(
-                    smtp.serve(config.smtp, backend, budget, self._tls.get("smtp"), keyless=keyless)
+                    smtp.serve(config.smtp, backend, budget, spools, self._tls.get("smtp"), keyless=keyless)
                 )
             if config.beanstalk:
                 await stack.enter_async_context(
-                    beanstalk.serve(config.beanstalk, backend.jobs, budget, self._incidents, self._clock)
+                    beanstalk.serve(
+                        config.beanstalk, backend.jobs, budget, spools, backend.memory, self._incidents
+                    )
                 )
             stack.callback(self._stop_pools)
             self._parts = parts

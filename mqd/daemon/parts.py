@@ -45,8 +45,8 @@ from mqd.servers.drop_folder import DropFolder
 from mqd.services.disk_guard import DiskGuard
 from mqd.services.incidents import Incidents
 from mqd.services.keyring import Keyring
+from mqd.services.memory_budget import MemoryBudget
 from mqd.services.periodic import Tasks
-from mqd.services.uploads import Uploads
 from mqd.status.alerts import Alerts
 from mqd.status.estimates import Estimates
 from mqd.status.history import History
@@ -84,7 +84,7 @@ class Parts:
         self._clock = clock
 
         # Shared services.
-        keys, uploads = Keyring(journal, clock), Uploads(config.limits)
+        keys, memory = Keyring(journal, clock), MemoryBudget(config, clock)
         disk_guard = DiskGuard(journal, config.storage, clock)
         suppression = Suppression(journal, disk_guard, clock)
         jobs = Jobs(journal, disk_guard, config.jobs, clock)
@@ -149,7 +149,7 @@ class Parts:
             clock=clock,
             last_message=last_message,
         )
-        drop_folder = DropFolder(config, intake, keys, incidents, clock)
+        drop_folder = DropFolder(config, intake, keys, memory, incidents, clock)
         indexer = Indexer(journal, clock)
         retention = Retention(config, journal, open_lists, indexer, drop_folder.needs_old_receipts, clock)
 
@@ -173,7 +173,7 @@ class Parts:
             clock=clock,
             incidents=incidents,
             keys=keys,
-            uploads=uploads,
+            memory=memory,
             tokens=tokens,
             intake=intake,
             actions=Actions(journal, stops, window, leases, expiry, activity, clock),
@@ -192,7 +192,7 @@ class Parts:
         self._webhooks = webhooks
         self._alerts = alerts
         self._reconfigurable: list[Reconfigurable] = [
-            *(self.backend, uploads, disk_guard, jobs, composer, mail_cache, recorder, relays, workers),
+            *(self.backend, memory, disk_guard, jobs, composer, mail_cache, recorder, relays, workers),
             *(bounce_guard, report_reader, webhooks, alerts, intake, drop_folder, retention),
         ]
         self._tasks: Tasks = {

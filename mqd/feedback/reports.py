@@ -17,6 +17,7 @@ from mqd.feedback.matching import Matcher
 from mqd.feedback.suppression import Suppression
 from mqd.mail.raw import entity
 from mqd.mail.reports import Finding, Kind, proofs, providers
+from mqd.mail.reports.layout import MOST_READ
 from mqd.mail.reports.parse import parse
 from mqd.mail.reports.providers.ses import confirmation_url
 from mqd.mail.signed_tokens import SignedTokens
@@ -26,6 +27,7 @@ from mqd.model.replies.feedback import ReportResult, UnmatchedReport
 from mqd.model.times import SECOND, iso
 from mqd.sending.activity import Activity
 from mqd.sending.leases import Leases
+from mqd.services import slow_work
 from mqd.storage import reports
 from mqd.storage.journal import Journal
 from mqd.text import readable
@@ -75,7 +77,7 @@ class Reports:
         return self._tokens.open_return_path(address) is not None
 
     async def take_mail(self, data: bytes, source: str, envelope: list[str]) -> list[ReportResult]:
-        findings = await asyncio.to_thread(parse, data)
+        findings = await slow_work.run(min(len(data), MOST_READ), source, parse, data)
         if not findings:
             row = (self._clock.wall(), source, None, None, None, _subject(data), None, "it is no report")
             await self._journal.writer.call(reports.keep_unmatched, [row])
@@ -104,7 +106,7 @@ class Reports:
             return
         self._confirmation = None if kind == "ses" else self._confirmation
         if len(body) > _READ_IN_A_THREAD_ABOVE:
-            findings = await asyncio.to_thread(providers.read, kind, body)
+            findings = await slow_work.run(len(body), kind, providers.read, kind, body)
         else:
             findings = providers.read(kind, body)
         await self._take(findings, kind, from_provider=True)

@@ -39,6 +39,7 @@ from mqd.sending.dispatch import Dispatcher
 from mqd.sending.expiry import Expiry
 from mqd.sending.leases import Leases
 from mqd.sending.stops import Stops
+from mqd.services import slow_work
 from mqd.services.disk_guard import RECORD_SIZE, DiskGuard
 from mqd.status import preview
 from mqd.status.estimates import Estimates
@@ -103,14 +104,14 @@ class Intake:
         chunks = ChunkWriter(self._journal, self._disk_guard, self._open_lists, number, lane, digest)
         try:
             prepared = await self._prepare(key, submission, draft, number, chunks.take)
-            new, reply = prepared.new, prepared.reply
+            new, reply, rest_of_list = prepared.new, prepared.reply, None
             if chunks.has_begun:
-                await chunks.finish(prepared.found.kept)
+                rest_of_list = await chunks.finish()
                 new.recipients = None
             if self._estimates.applies_to(new.message):
                 reply.estimated_finish_at = await self._finish_at(new)
             if digest and submission.idempotency_key:
-                digest.update(receipts.addressed_to(prepared.found, draft.content))
+                digest.update(receipts.addressed_to(prepared.found, draft.content, rest_of_list))
                 new.receipt = Receipt(submission.idempotency_key, digest.digest(), msgspec.json.encode(reply))
             earlier = await self._commit([new], chunks.refusal)
         except Exception:  # but not a cancellation: the message may be committed yet, and needs its chunks
@@ -120,10 +121,13 @@ class Intake:
         return msgspec.json.decode(earlier, type=Accepted) if earlier else reply
 
     async def accept_raw(self, key: Key, mail: RawMail) -> Accepted:
-        """Queue a mail that arrived whole. Only its first step differs."""
+        """Queue a mail that arrived whole. Only its first step differs, which uses up `mail.data`."""
         arguments = (mail, self._config, self._composer.default_sender)
-        is_slow = raw.is_slow_to_parse(mail)
-        parsed = await asyncio.to_thread(raw.parse, *arguments) if is_slow else raw.parse(*arguments)
+        if raw.is_slow_to_parse(mail):
+            parsed = await slow_work.run(raw.size_of(mail), key.id, raw.parse, *arguments)
+        else:
+            parsed = raw.parse(*arguments)
+        mail.data = b""
         if parsed.earlier_ids:
             leased = self._leases.active
             await loops.refuse(self._journal, self._tokens, leased, parsed.earlier_ids, parsed.recipients)
@@ -188,7 +192,9 @@ class Intake:
         self, key: Key, submission: Submission, draft: Draft, number: int, store: reading.Store
     ) -> Prepared:
         began = self._clock.wall()  # numbers and times of acceptance rise together, which speeds up searches
-        found = await reading.read(submission, draft, self._config.limits.recipients, store, self._make_way)
+        found = await reading.read(
+            submission, draft, key.id, self._config.limits.recipients, store, self._make_way
+        )
         message = Message(
             id=number,
             token=secrets.token_hex(7),

@@ -66,35 +66,43 @@ class ChunkWriter:
         self._position = 0
         self._backlog: int | None = None
         self._chunks: list[tuple[int, bytes]] = []
+        self._open_chunk: list[bytes] = []  # runs of recipients, in JSON, which takes far less memory
+        self._in_open_chunk = 0
         self._writing: Awaitable[None] | None = None
 
     async def take(self, kept: list[Recipient]) -> list[Recipient]:
-        """Returns the recipients that do not fill a chunk yet."""
+        """This is a `reading.Store` that leaves no recipient for the message's own commit."""
         self.has_begun = True
         self._open_lists.open(self._message)
-        whole = len(kept) - len(kept) % CHUNK
-        for start in range(0, whole, CHUNK):
-            self._add(kept[start : start + CHUNK])
+        while kept:
+            run, kept = kept[: (room := CHUNK - self._in_open_chunk)], kept[room:]
+            self._open_chunk.append(msgspec.json.encode(run)[1:-1])
+            self._in_open_chunk += len(run)
+            if self._in_open_chunk == CHUNK:
+                self._close_chunk()
         size = sum(len(data) for _, data in self._chunks)
         if len(self._chunks) >= _CHUNKS_PER_COMMIT or size >= _BYTES_PER_COMMIT:
             await self._flush()
-        return kept[whole:]
+        return []
 
-    async def finish(self, kept: list[Recipient]) -> None:
-        if kept:
-            self._add(kept)
+    async def finish(self) -> bytes:
+        """Returns, in JSON, the last recipients, which did not fill a chunk."""
+        rest = self._close_chunk() if self._open_chunk else b"[]"
         await self._flush()
         await self._flush()  # waits for the write that the first began
+        return rest
 
     def close(self) -> None:
         self._open_lists.close(self._message)
 
-    def _add(self, chunk: list[Recipient]) -> None:
-        data = msgspec.json.encode(chunk)
+    def _close_chunk(self) -> bytes:
+        data = b"[%b]" % b",".join(self._open_chunk)
         self._chunks.append((self._position, data))
-        self._position += len(chunk)
+        self._position += self._in_open_chunk
+        self._open_chunk, self._in_open_chunk = [], 0
         if self._digest:
             self._digest.update(data)
+        return data
 
     async def _flush(self) -> None:
         chunks, self._chunks = self._chunks, []

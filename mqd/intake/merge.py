@@ -6,6 +6,7 @@ have the same values present, and the same text in those that can decide the res
 
 import asyncio
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,35 +17,40 @@ from mqd.mail.templates import UNSUBSCRIBE_URL, TemplateError, has_syntax, templ
 from mqd.mail.templates.template import Rendered, Template
 from mqd.model.errors import Invalid, TooLarge
 from mqd.model.records import Content, Extras, Mailbox, Recipient, address_of, name_of
+from mqd.services import slow_work
 
 MAX_OWN_VALUES = 32 << 10
 
 _SHORT = 200
 _KINDS_KEPT = 20_000
-_STEPS_AT_A_TIME = 2000
+_STEPS_ON_THE_LOOP = 2000  # for one request; any further ones are slow work
+_STEPS_AT_A_TIME = 5000
+_RENDERED_ON_THE_LOOP_UP_TO = 32 << 10
 _STEPS_FOR_A_LIST = 5_000_000
 _STEPS_FOR_EACH = 100
 
 _encode = msgspec.json.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(list[Mailbox]).decode
 
 
 class Merge:
     """The texts become a template at the first value anywhere in the request, and not before."""
 
-    def __init__(self, content: Content, shared: dict[str, Any]) -> None:
+    def __init__(self, content: Content, shared: dict[str, Any], owner: int) -> None:
         self._content = content
+        self._owner = owner
         mailing = content.extras and content.extras.mailing
         self._has_links = bool(mailing)
         self._shared = (
             shared | {UNSUBSCRIBE_URL: mailing[1]} if mailing else shared
         )  # a stand-in, for the checks
         self._template: Template | None = None
-        self._bare: list[list[Mailbox]] = []  # the batches from before the first value
+        self._bare: list[bytes] = []  # the batches from before the first value, packed, as they may be many
         self._given: set[str] = set()  # the names that some recipient has a value for
         self._first: Rendered | None = None
         self._kinds: set[tuple[Any, ...]] = set()
         self._steps = _STEPS_FOR_A_LIST
-        self._pause_at = self._steps - _STEPS_AT_A_TIME
+        self._spent = 0  # steps
 
     async def take(
         self, batch: Batch, kept: list[Mailbox], dropped: set[int], alone: bool
@@ -52,11 +58,13 @@ class Merge:
         """Gives the kept recipients of a batch, each with the values that the template reads."""
         if self._template is None:
             if not (self._shared or (batch.has_values if isinstance(batch, Rows) else any(map(_own, batch)))):
-                self._bare.append(kept)
+                self._bare.append(msgspec.msgpack.encode(kept))
                 return [*kept]
             await self._begin()
             while self._bare:
-                await self.take(earlier := self._bare.pop(0), earlier, set(), alone=False)
+                earlier = _unpack(self._bare.pop(0))
+                await self.take(earlier, earlier, set(), alone=False)
+                await asyncio.sleep(0)
         template = self._parsed
         try:
             values = batch.values(template.names) if isinstance(batch, Rows) else _read(batch, template.names)
@@ -69,20 +77,26 @@ class Merge:
         )
         values = [values[offset] for offset in offsets] if dropped else values
         self._steps += _STEPS_FOR_EACH * len(kept)
-        self._pause_at += _STEPS_FOR_EACH * len(kept)
-        for number in self._new_kinds(kept, values):
-            recipient, own = kept[number], values[number]
-            self._given.update(own)
-            if not alone and len(_encode(own)) > MAX_OWN_VALUES:
-                problem = f"each recipient of a list may have {MAX_OWN_VALUES:,} bytes of values"
-                raise TooLarge(f"{problem}{_place(batch, offsets[number], recipient)}", "recipient")
-            try:
-                self._try(recipient, own)
-            except TemplateError as error:
-                raise self._explain(error, batch, offsets[number], recipient, alone) from None
-            if self._steps < self._pause_at:
-                self._pause_at = self._steps - _STEPS_AT_A_TIME
-                await asyncio.sleep(0)
+
+        def try_some(most_steps: int) -> None:
+            stop_at = self._spent + most_steps
+            while untried and self._spent < stop_at:
+                number = untried.pop()
+                recipient, own = kept[number], values[number]
+                self._given.update(own)
+                if not alone and len(_encode(own)) > MAX_OWN_VALUES:
+                    problem = f"each recipient of a list may have {MAX_OWN_VALUES:,} bytes of values"
+                    raise TooLarge(f"{problem}{_place(batch, offsets[number], recipient)}", "recipient")
+                try:
+                    self._try(recipient, own)
+                except TemplateError as error:
+                    raise self._explain(error, batch, offsets[number], recipient, alone) from None
+
+        untried = list(self._new_kinds(kept, values))[::-1]
+        if self._is_quick:
+            try_some(_STEPS_ON_THE_LOOP - self._spent)
+        while untried:
+            await slow_work.run(self._size, self._owner, try_some, _STEPS_AT_A_TIME)
         return [
             recipient
             if not own
@@ -112,7 +126,8 @@ class Merge:
             await self._begin()
             self._given.update(own)
             builtin = {"email": address_of(only_to), "name": name_of(only_to)} if only_to else {}
-            self._apply(self._parsed.render(builtin | self._shared | own))
+            render = partial(self._parsed.render, builtin | self._shared | own)
+            self._apply(render() if self._is_quick else await slow_work.run(self._size, self._owner, render))
 
     def warnings(self) -> list[str]:
         if self._template is None:
@@ -132,6 +147,14 @@ class Merge:
         )
 
     @property
+    def _size(self) -> int:
+        return len(self._content.body) + len(self._content.html or "")
+
+    @property
+    def _is_quick(self) -> bool:
+        return self._size <= _RENDERED_ON_THE_LOOP_UP_TO
+
+    @property
     def _parsed(self) -> Template:
         assert self._template
         return self._template
@@ -142,7 +165,9 @@ class Merge:
             if has_syntax(value):
                 problem = f"headers.{name} holds {{{{ or {{%, but only subject, body and html are templates"
                 raise Invalid(problem, f"headers.{name}")
-        self._template = await _parse(self._content)
+        self._template = template.recall(self._content) or await slow_work.run(
+            self._size, self._owner, template.parse, self._content
+        )
 
     def _new_kinds(self, kept: list[Mailbox], values: list[dict[str, Any]]) -> Iterable[int]:
         template, kinds = self._parsed, self._kinds
@@ -175,8 +200,8 @@ class Merge:
             values_for(self._shared, address_of(recipient), name_of(recipient), own)
         )
         self._first = self._first or rendered
-        self._steps -= 10 + rendered.steps
-        if self._steps < 0:
+        self._spent += 10 + rendered.steps
+        if self._spent > self._steps:
             problem = "the template takes too much work to check for so many different recipients"
             raise TooLarge(f"{problem}; simplify it, or send the list in parts", "recipient")
 
@@ -197,10 +222,6 @@ class Merge:
         )
         place = "" if alone and not columns else _place(batch, offset, recipient)
         return TemplateError(f"{error}{place}{columns}", error.field)
-
-
-async def _parse(content: Content) -> Template:
-    return template.recall(content) or await asyncio.to_thread(template.parse, content)
 
 
 def _own(entry: object) -> dict[str, Any] | None:

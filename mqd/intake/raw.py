@@ -74,6 +74,10 @@ def too_large(limit: int) -> TooLarge:
     return TooLarge(f"a mail may have {limit:,} bytes (limits.message_size)", "raw")
 
 
+def size_of(raw: RawMail) -> int:
+    return len(raw.data) + sum(map(len, raw.recipients))
+
+
 def is_slow_to_parse(raw: RawMail) -> bool:
     """Then `parse` should run in a thread. Headers and addresses are far slower to read than a body."""
     data = raw.data
@@ -130,7 +134,7 @@ def _to_entity(data: bytes, config: Config) -> Entity:
     if len(mail.fields) == entity.MOST_FIELDS:
         raise TooLarge(f"a mail may have {entity.MOST_FIELDS - 1:,} headers", "raw")
     # A line that is no header ends the headers early, and a Bcc below it must not turn into text.
-    stray = (len(data) if end < 0 else end + 2) - (len(data) - len(mail.body))
+    stray = (len(data) if end < 0 else end + 2) - mail.body_start
     if stray > 0 and (mail.fields or _ANY_ADDRESSING.search(mail.body, 0, stray)):
         mail.fields += [
             (lines.partition(b":")[0].strip().lower(), lines)

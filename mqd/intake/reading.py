@@ -45,8 +45,14 @@ class Recipients(Struct, gc=False):
 
 
 async def read(
-    submission: Submission, draft: Draft, limit: int, store: Store, make_way: Callable[[], Awaitable[None]]
+    submission: Submission,
+    draft: Draft,
+    owner: int,
+    limit: int,
+    store: Store,
+    make_way: Callable[[], Awaitable[None]],
 ) -> Recipients:
+    """`owner` is the id of the key, whose slow work takes turns with that of others."""
     if only := _lone_address(submission, draft):
         return Recipients([only], 1)
     content, features = draft.content, submission.features
@@ -54,7 +60,7 @@ async def read(
     reader = RecipientReader(submission, limit)
     recipient_filter = reader.recipient_filter
     merge = (
-        Merge(content, features.values if features else {})
+        Merge(content, features.values if features else {}, owner)
         if not is_raw and templates.may_be_template(content)
         else None
     )
@@ -70,15 +76,13 @@ async def read(
             kept += fresh
         if recipient_filter.accepted > LIST_ABOVE:
             kept = await store(kept)
-    for _ in recipient_filter.seen.forget():
-        await make_way()
     if merge and reader.together and content.extras:
         to = content.extras.to
         await merge.render_for_all(to[0] if len(to) == 1 else None, reader.own_values)
     elif merge:
         merge.finish(recipient_filter.accepted)
     if content.extras:
-        await submissions.derive_body(content)
+        await submissions.derive_body(content, owner)
     if merge or content.html:
         draft.warnings = (merge.warnings() if merge else []) + submissions.unmatched_images(content)
     if draft.message_id and recipient_filter.accepted > 1 and not (reader.together or is_raw):

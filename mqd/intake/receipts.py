@@ -40,11 +40,12 @@ def asked_for(submission: Submission, draft: Draft) -> bytes:
     return asked
 
 
-def addressed_to(found: Recipients, content: Content) -> bytes:
-    """The end of a digest."""
+def addressed_to(found: Recipients, content: Content, rest_of_list: bytes | None) -> bytes:
+    """The end of a digest. `rest_of_list` is what `ChunkWriter.finish` gave."""
     # Without their lines, which a list has as a file only.
     faults = [msgspec.structs.replace(rejected, line=None) for rejected in found.rejected]
-    data = _encode((found.kept, found.duplicates, found.rejected_count, faults))
+    kept = msgspec.Raw(rest_of_list) if rest_of_list else found.kept
+    data = _encode((kept, found.duplicates, found.rejected_count, faults))
     if (extras := content.extras) and extras.together:
         data += _encode((extras.to, extras.cc, found.own_values), order="sorted")
     return data

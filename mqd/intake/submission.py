@@ -4,7 +4,6 @@ A `Submission` is a request as it was given, whatever protocol it came by. A `Dr
 and settings. The recipients are checked later, in `reading.py`, as they may be millions.
 """
 
-import asyncio
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -19,6 +18,7 @@ from mqd.model import times
 from mqd.model.errors import Invalid, TooLarge
 from mqd.model.records import MAX_SUBJECT, Attachment, Content, Extras, Mailbox, Piece
 from mqd.model.states import Lane, check_lane
+from mqd.services import slow_work
 
 MAX_ATTACHMENTS = 100
 MAX_HEADERS = 100
@@ -120,11 +120,13 @@ def set_times(draft: Draft, send_at: str | float | None, expires_at: str | float
         draft.expires_at = times.parse(expires_at, "expires_at")
 
 
-async def derive_body(content: Content) -> None:
+async def derive_body(content: Content, owner: int) -> None:
     if (extras := content.extras) and extras.body_is_derived and (html := extras.html):
         large = len(html) > _IN_A_THREAD_ABOVE
         content.body = (
-            await asyncio.to_thread(plaintext.from_html, html) if large else plaintext.from_html(html)
+            await slow_work.run(len(html), owner, plaintext.from_html, html)
+            if large
+            else plaintext.from_html(html)
         )
 
 

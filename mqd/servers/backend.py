@@ -15,7 +15,7 @@ from mqd.sending.stops import Stops
 from mqd.sending.workers import Workers
 from mqd.services.incidents import Incidents
 from mqd.services.keyring import Keyring
-from mqd.services.uploads import Uploads
+from mqd.services.memory_budget import MemoryBudget
 from mqd.status.history import History
 from mqd.status.records import Records
 from mqd.status.relays import RelayReporter
@@ -28,7 +28,7 @@ class Backend:
     clock: Clock
     incidents: Incidents
     keys: Keyring
-    uploads: Uploads
+    memory: MemoryBudget
     tokens: SignedTokens
     intake: Intake
     actions: Actions

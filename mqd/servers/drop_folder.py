@@ -1,24 +1,26 @@
 """Takes in the mail that `sendmail` left in the drop folder while the daemon was away."""
 
-import asyncio
 import logging
 import os
 import re
 import stat
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from mqd.clock import Clock
 from mqd.config.settings import Config
 from mqd.intake.accept import Intake
+from mqd.intake.raw import RawMail
 from mqd.model.errors import Conflict, Refusal, Trouble, Unauthorized, Unavailable, Unreadable
 from mqd.model.keys import Key, Scope
 from mqd.model.times import HOUR, SECOND
 from mqd.sendmail import drop
 from mqd.servers.http import requests
 from mqd.servers.http.send_raw import SendRaw, as_raw_mail
+from mqd.services import slow_work
 from mqd.services.incidents import Incidents
 from mqd.services.keyring import Keyring
+from mqd.services.memory_budget import RAW_MAIL_COPIES, SMALL, MemoryBudget
 from mqd.services.periodic import PeriodicTask
 from mqd.shortage import is_shortage
 from mqd.text import readable
@@ -26,18 +28,26 @@ from mqd.text import readable
 log = logging.getLogger(__name__)
 
 _NAME = re.compile(drop.NAME)
+_OWNER = "drop folder"  # a file's key is known only once it has been read
 _LONGEST_WAIT = 15 * SECOND
 _AFTER_A_SHORTAGE = SECOND
 
 
 class DropFolder:
     def __init__(
-        self, config: Config, intake: Intake, keys: Keyring, incidents: Incidents, clock: Clock
+        self,
+        config: Config,
+        intake: Intake,
+        keys: Keyring,
+        memory: MemoryBudget,
+        incidents: Incidents,
+        clock: Clock,
     ) -> None:
         self._folder = config.drop_dir
         self._largest_file = 2 * config.limits.message_size
         self._intake = intake
         self._keys = keys
+        self._memory = memory
         self._incidents = incidents
         self._clock = clock
         self._may_hold_mail = True
@@ -78,7 +88,7 @@ class DropFolder:
 
     async def _take_all(self) -> int:
         try:
-            names = sorted(await asyncio.to_thread(os.listdir, self._folder))
+            names = sorted(await slow_work.run(0, _OWNER, os.listdir, self._folder))
         except Exception as error:
             if is_shortage(error):  # the folder may hold mail, so its receipts must be kept
                 self._incidents.note("read the drop folder", error)
@@ -106,11 +116,11 @@ class DropFolder:
 
     async def _take(self, path: Path, once: str) -> None:
         try:
-            data, written_at = await asyncio.to_thread(self._read, path)
-            key = await self._writer_of(data, once, written_at)
-            mail = as_raw_mail(requests.from_json(drop.request_in(data), None, SendRaw), once)
-            with suppress(Conflict):  # it was queued, under aliases that have changed since
-                await self._intake.accept_raw(key, mail)
+            size = min(path.lstat().st_size, self._largest_file)
+            with await self._memory.claim(_OWNER, RAW_MAIL_COPIES * size) if size > SMALL else nullcontext():
+                key, mail = await self._open(path, once, size)
+                with suppress(Conflict):  # it was queued, under aliases that have changed since
+                    await self._intake.accept_raw(key, mail)
             path.unlink()
         except Unavailable:
             raise
@@ -126,13 +136,18 @@ class DropFolder:
                     "cannot queue %s: %s", path, why, exc_info=not isinstance(error, Refusal | OSError)
                 )
 
-    def _read(self, path: Path) -> tuple[bytes, int]:
+    async def _open(self, path: Path, once: str, size: int) -> tuple[Key, RawMail]:
+        data, written_at = await slow_work.run(size, _OWNER, self._read, path, size)
+        key = await self._writer_of(data, once, written_at)
+        return key, as_raw_mail(requests.from_json(drop.request_in(data), None, SendRaw), once)
+
+    def _read(self, path: Path, most: int) -> tuple[bytes, int]:
         """With when it last changed, which its owner cannot set back."""
         with open(
             path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
         ) as file:
             found = os.fstat(file.fileno())
-            if not stat.S_ISREG(found.st_mode) or found.st_size > self._largest_file:
+            if not stat.S_ISREG(found.st_mode) or found.st_size > most:
                 raise Unreadable("it is no plain file, or is larger than limits.message_size allows")
             return file.read(found.st_size), found.st_ctime_ns // 1_000_000
 

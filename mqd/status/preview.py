@@ -4,7 +4,6 @@ The copy is composed by the same code as mail that is sent, but its unsubscribe 
 Nothing is stored. The raw mail and the inline images are left out when they are large.
 """
 
-import asyncio
 import base64
 from itertools import islice
 from typing import NamedTuple
@@ -27,6 +26,7 @@ from mqd.model.records import (
 )
 from mqd.model.replies.messages import AttachmentPreview, MailPreview
 from mqd.sending.composer import Composer
+from mqd.services import slow_work
 
 _RAW_UP_TO = 1 << 20
 _IMAGES_UP_TO = 5 << 20
@@ -48,15 +48,18 @@ async def show(
     message: Message, content: Content, delivery: Delivery, composer: Composer, *, signed: bool
 ) -> MailPreview:
     """Build the preview. If `signed` is true, its `raw` includes the DKIM signatures."""
-    mail = await asyncio.to_thread(composer.compose_preview, message, content)
-    pieces = mail.copy(delivery, Abilities())
+    work = content.size, (message.key, "previews")  # so that they are not in front of the key's own mail
+    mail, pieces = await slow_work.run(*work, _compose, message, content, delivery, composer)
     if signed and (signing := composer.sign(mail.sender, pieces)):
         await signing
-    if content.extras and content.extras.raw:
-        shown = await asyncio.to_thread(_of_raw_mail, content.extras.raw.data, content)
-    else:
-        shown = _of_composed_mail(mail, delivery, content, composer)
     size = sum(map(len, pieces))
+    raw = as_received(pieces).decode(errors="replace") if size <= _RAW_UP_TO else None
+    del pieces
+    if content.extras and content.extras.raw:
+        del mail
+        shown = await slow_work.run(*work, _of_raw_mail, content.extras.raw.data, content)
+    else:
+        shown = await slow_work.run(*work, _of_composed_mail, mail, delivery, content, composer)
     return MailPreview(
         recipient=delivery.address,
         sender=shown.sender,
@@ -67,8 +70,15 @@ async def show(
         html=shown.html,
         attachments=_attachments(shown.files, shown.html),
         size=size,
-        raw=as_received(pieces).decode(errors="replace") if size <= _RAW_UP_TO else None,
+        raw=raw,
     )
+
+
+def _compose(
+    message: Message, content: Content, delivery: Delivery, composer: Composer
+) -> tuple[ComposedMail, list[bytes]]:
+    mail = composer.compose_preview(message, content)
+    return mail, mail.copy(delivery, Abilities())
 
 
 def _attachments(files: list[Attachment], html: str | None) -> list[AttachmentPreview]:

@@ -36,6 +36,7 @@ from mqd.model.times import SECOND, iso
 from mqd.sending.activity import Activity
 from mqd.sending.composer import Composer
 from mqd.sending.leases import Leases
+from mqd.services.memory_budget import PREVIEW_COPIES, SMALL
 from mqd.status import preview
 from mqd.status.estimates import Estimates
 from mqd.storage import contents, reads, search
@@ -131,6 +132,12 @@ class Records:
             finished_at=iso(summary.finished_at),
             content_dropped_at=iso(summary.content_dropped_at),
         )
+
+    async def memory_to_show(self, key: Key, public_id: str) -> int:
+        """Give the memory that a caller must claim for `details` or `preview`."""
+        message = (await self.find(key, public_id)).message
+        size = await self._journal.search(reads.content_size, message.id)
+        return PREVIEW_COPIES * size if size > SMALL else 0
 
     async def details(self, message: Message) -> tuple[Content, bool, list[RecipientStatus]]:
         """Give a message's content, whether that has been dropped, and its first 1,000 recipients."""

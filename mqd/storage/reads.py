@@ -6,7 +6,7 @@ Each is a few seeks on an index, so none gets slower as the record grows. Search
 
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
@@ -142,6 +142,19 @@ def contents(db: sqlite3.Connection, messages: list[int], budget: int) -> list[t
             if budget <= 0:
                 break
     return found
+
+
+def content_size(db: sqlite3.Connection, message: int) -> int:
+    """Give the bytes of a message's content, without reading them. `length` would load a text."""
+    query = "SELECT coalesce(length(extras), 0) FROM contents WHERE id = ?"
+    for (extras_size,) in db.execute(query, (message,)).fetchall():
+        # Retention may delete the row between the two reads.
+        with (
+            suppress(sqlite3.OperationalError),
+            db.blobopen("contents", "body", message, readonly=True) as body,
+        ):
+            return len(body) + int(extras_size)
+    return 0
 
 
 def receipt(db: sqlite3.Connection, key: int, idempotency_key: str) -> Receipt | None:

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from tests.support.daemon import people, until
+from tests.support.daemon import people
 
 MAIL = {"subject": "Hi", "body": "Hello", "recipient": "ann@example.com"}
 JSON = {"Content-Type": "application/json"}
@@ -85,24 +85,6 @@ async def test_the_key_and_the_declared_size_are_checked_before_the_body(begin):
     assert await status(reader) == 100
     writer.write(body)
     assert await status(reader) == 202
-
-
-async def test_uploads_share_a_budget_that_small_mail_does_not_need(mqd, begin):
-    reader, writer = await begin(1_000_000, "Expect: 100-continue")
-    assert await status(reader) == 100
-    await mqd.send(body="x" * 90_000)  # only what has arrived counts
-    writer.write(b" " * 990_000)
-    await mqd.send()
-
-    async def refused():
-        return (await mqd.request("POST", "msg.send", json=MAIL | {"body": "x" * 90_000}))[0] == 503
-
-    await until(refused)
-    assert mqd.last_headers["Retry-After"]
-    await mqd.send()
-    writer.write(b" " * 10_000)
-    assert await status(reader) == 400
-    await mqd.send(body="x" * 90_000)
 
 
 @pytest.mark.parametrize("trickle", [b"", b" "])

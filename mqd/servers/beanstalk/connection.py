@@ -1,25 +1,30 @@
 """Owns one client's socket, and splits its bytes into commands and job bodies.
 
 Commands run one at a time, so replies are in order. Reading pauses when a client sends far ahead or does not
-read its replies, so its memory is bounded. `session.py` implements the commands.
+read its replies, so its memory is bounded. A large body or reply passes through a spool. `session.py`
+implements the commands.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import closing
 from typing import Any, cast
 
 from mqd.model.errors import Unavailable
 from mqd.servers.beanstalk.grammar import BAD_FORMAT, LONGEST_LINE, Malformed, parse
 from mqd.servers.descriptors.budget import Slot
+from mqd.servers.spool import Spool, SpoolSpace
 from mqd.services.incidents import Incidents
+from mqd.services.memory_budget import JOB_COPIES, SMALL, Claim, MemoryBudget
 from mqd.shortage import is_shortage
 
 log = logging.getLogger(__name__)
 
 TRY_LATER = b"OUT_OF_MEMORY\r\n"  # the protocol's one way to say so
 
-_READ_AHEAD = 256 << 10
+_READ_AHEAD = SMALL
+_OWNER = "beanstalk"  # the protocol has no keys, so all its clients have one share of the memory
 
 
 class Connection(asyncio.Protocol):
@@ -27,14 +32,19 @@ class Connection(asyncio.Protocol):
     later.
     """
 
-    def __init__(self, slot: Slot, incidents: Incidents) -> None:
+    def __init__(self, slot: Slot, spools: SpoolSpace, memory: MemoryBudget, incidents: Incidents) -> None:
         self.is_busy = False
         self.has_ended = False  # the client will send no more, but may still read
         self.transport: asyncio.Transport
         self._slot = slot
+        self._spools = spools
+        self._memory = memory
         self._incidents = incidents
         self._buffer = bytearray()
         self._body: tuple[int, Callable[[bytes], bytes | None]] | None = None
+        self._incoming: Spool | None = None  # what has arrived of that body, if it is large
+        self._claim: Claim | None = None  # for storing it
+        self._outgoing: tuple[Spool, Iterator[bytes]] | None = None
         self._skipping: tuple[int, bytes] | None = None
         self._in_long_line = self._is_write_blocked = self._is_paused = False
         self._task: asyncio.Task[None] | None = None
@@ -44,16 +54,24 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast("asyncio.Transport", transport)
+        self._slot.buffered = self._buffered
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._close_incoming()
+        self._buffer.clear()
+        if self._outgoing:
+            self._outgoing[0].close()
 
     def data_received(self, data: bytes) -> None:
         self._slot.received(len(data))
+        self._slot.share.memory.grew(len(data))
         try:
             self._buffer += data
         except MemoryError as error:
             if not self._body:
                 raise  # the transport closes, as the commands that follow could not be told apart
             # The body is given up, and the client hears so when it has sent the rest.
-            left, self._body = self._body[0] - len(self._buffer), None
+            left, self._body = self._body[0] - len(self._buffer) - self._close_incoming(), None
             self._buffer = bytearray()
             self.skip_body(left, self.failure(error))
             self._buffer += data
@@ -69,10 +87,13 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._is_write_blocked = False
+        self._write_outgoing()
         self._process_buffer()
 
     def read_body(self, size: int, then: Callable[[bytes], bytes | None]) -> bytes:
         self._body = size, then
+        if size > SMALL:
+            self._incoming = Spool(self._spools, _OWNER)
         return b""
 
     def skip_body(self, size: int, reply: bytes) -> bytes:
@@ -91,8 +112,10 @@ class Connection(asyncio.Protocol):
     def finish(self, reply: bytes) -> None:
         self.is_busy = False
         self._slot.touch()
+        if self._claim:
+            self._claim.release()
         if not self.transport.is_closing():
-            self.transport.write(reply)
+            self._write(reply)
             if self._buffer or self.has_ended:
                 # This may be a commit's callback. Go on later, so that other callbacks need not wait.
                 asyncio.get_running_loop().call_soon(self._process_buffer)
@@ -132,6 +155,8 @@ class Connection(asyncio.Protocol):
     def _step(self) -> bool:
         """Handle the next command or body in the buffer. Returns False if it has not all arrived."""
         buffer, reply = self._buffer, None
+        if self._body and self._incoming:
+            return self._step_large_body(self._incoming, *self._body)
         if self._body:
             size, then = self._body
             if len(buffer) < size + 2:
@@ -165,5 +190,69 @@ class Connection(asyncio.Protocol):
             self.is_busy = True
         elif reply:
             self._slot.touch()
-            self.transport.write(reply)
+            self._write(reply)
         return True
+
+    def _step_large_body(self, spool: Spool, size: int, then: Callable[[bytes], bytes | None]) -> bool:
+        async def store() -> None:
+            try:
+                with closing(spool):
+                    spool.finish()
+                    self._claim = await self._memory.claim(_OWNER, JOB_COPIES * size)
+                    reply = then(await spool.read())
+            except Exception as error:
+                reply = self.failure(error)
+            if reply is not None:
+                self.finish(reply)
+
+        buffer, left = self._buffer, size - spool.size
+        try:
+            spool.add(bytes(buffer[:left]))
+        except MemoryError as error:
+            self._body = None
+            self._close_incoming()
+            self.skip_body(left, self.failure(error))
+            return True
+        del buffer[:left]
+        if len(buffer) < 2:
+            return False
+        is_ended, self._body, self._incoming = buffer.startswith(b"\r\n"), None, None
+        del buffer[:2]
+        if is_ended:
+            self.is_busy, self._task = True, asyncio.create_task(store())
+        else:
+            spool.close()
+            self._write(b"EXPECTED_CRLF\r\n")
+        return True
+
+    def _close_incoming(self) -> int:
+        """Give up what has arrived of a large body, and return its size."""
+        spool, self._incoming = self._incoming, None
+        if spool is None:
+            return 0
+        spool.close()
+        return spool.size
+
+    def _write(self, reply: bytes) -> None:
+        if len(reply) > SMALL:
+            if (spool := Spool(self._spools, _OWNER)).keep(reply):
+                self._outgoing = spool, spool.pieces(self.transport.abort)
+                self._write_outgoing()
+                return
+            self._slot.share.memory.grew(len(reply))
+        self.transport.write(reply)
+
+    def _write_outgoing(self) -> None:
+        """Write more of a large reply. Until all is written, writing stays blocked, so no command runs."""
+        while self._outgoing and not (self._is_write_blocked or self.transport.is_closing()):
+            spool, pieces = self._outgoing
+            if piece := next(pieces, None):
+                self._slot.touch()
+                self.transport.write(piece)
+            else:
+                self._outgoing = None
+                spool.close()
+
+    def _buffered(self) -> int:
+        arriving = self._incoming.uncounted if self._incoming else 0
+        return len(self._buffer) + arriving + self.transport.get_write_buffer_size()

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
-from mqd.clock import Clock
 from mqd.config.settings import Beanstalk
 from mqd.jobs.operations import Jobs
 from mqd.model.jobs import DEFAULT_TUBE
@@ -19,22 +18,30 @@ from mqd.servers.beanstalk.reports import Tally
 from mqd.servers.beanstalk.session import Session
 from mqd.servers.descriptors.budget import DescriptorBudget, Slot
 from mqd.servers.descriptors.listener import Listener, bind
+from mqd.servers.spool import SpoolSpace
 from mqd.services.incidents import Incidents
+from mqd.services.memory_budget import MemoryBudget
 
 log = logging.getLogger(__name__)
 
 _SHUTDOWN_GRACE = 5.0
+_CONNECTION_SIZE = 3 << 10  # bytes of memory
 
 
 @asynccontextmanager
 async def serve(
-    settings: Beanstalk, jobs: Jobs, budget: DescriptorBudget, incidents: Incidents, clock: Clock
+    settings: Beanstalk,
+    jobs: Jobs,
+    budget: DescriptorBudget,
+    spools: SpoolSpace,
+    memory: MemoryBudget,
+    incidents: Incidents,
 ) -> AsyncIterator[None]:
     sessions: set[Session] = set()
-    tally, address = Tally(clock.now()), settings.listen
+    tally, address = Tally(budget.clock.now()), settings.listen
 
     def connect(slot: Slot) -> Session:
-        return Session(jobs, clock, tally, sessions, slot, incidents)
+        return Session(jobs, tally, sessions, slot, spools, memory, incidents)
 
     with ExitStack() as stack:
         try:
@@ -44,7 +51,9 @@ async def serve(
                 sockets = bind(address)
         except OSError as error:
             raise address.unusable(error) from None
-        listener = Listener(sockets, budget, budget.add_server("beanstalk"), connect, TRY_LATER)
+        listener = Listener(
+            sockets, budget, budget.add_server("beanstalk", _CONNECTION_SIZE), connect, TRY_LATER
+        )
         jobs.ledger.tube(DEFAULT_TUBE).users += 1  # it always exists
         log.info("taking the beanstalkd protocol on %s", address)
         try:

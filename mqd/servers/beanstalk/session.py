@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from mqd.clock import Clock
 from mqd.jobs.operations import Jobs
 from mqd.jobs.reservations import Reservation
 from mqd.jobs.tube import Tube, Waiter
@@ -21,7 +20,9 @@ from mqd.servers.beanstalk import grammar, reports
 from mqd.servers.beanstalk.connection import TRY_LATER, Connection
 from mqd.servers.beanstalk.reports import Tally
 from mqd.servers.descriptors.budget import Slot
+from mqd.servers.spool import SpoolSpace
 from mqd.services.incidents import Incidents
+from mqd.services.memory_budget import MemoryBudget
 
 _NOT_FOUND = b"NOT_FOUND\r\n"
 _SAFETY_MARGIN = SECOND
@@ -31,16 +32,17 @@ class Session(Connection):
     def __init__(
         self,
         jobs: Jobs,
-        clock: Clock,
         tally: Tally,
         sessions: set["Session"],
         slot: Slot,
+        spools: SpoolSpace,
+        memory: MemoryBudget,
         incidents: Incidents,
     ) -> None:
-        super().__init__(slot, incidents)
+        super().__init__(slot, spools, memory, incidents)
         self.is_stopping = False
         self._jobs = jobs
-        self._clock = clock
+        self._clock = spools.clock
         self._tally = tally
         self._sessions = sessions
         self._used: Tube
@@ -65,6 +67,7 @@ class Session(Connection):
         return super().eof_received()
 
     def connection_lost(self, error: Exception | None) -> None:
+        super().connection_lost(error)
         self._sessions.discard(self)
         self._tally.current.subtract(self._roles)
         self._stop_waiting()

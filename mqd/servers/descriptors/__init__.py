@@ -1,1 +1,1 @@
-"""This package shares the process's file descriptors between mqd's own work and its clients."""
+"""This package shares the process's file descriptors, and the memory for connections, among the clients."""

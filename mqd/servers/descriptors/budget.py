@@ -8,7 +8,7 @@ unsent replies count too. While descriptors are free, nothing is closed. When no
 - A busy connection is never closed. Each server says what busy means in its protocol.
 - Each server has a reserved share that the others cannot take, so a flood of one leaves the others working.
 
-Only descriptors are counted here. What a connection holds in memory is a separate matter.
+Connections are also closed when they hold too much memory. `buffers.py` has the rules for that.
 """
 
 import logging
@@ -20,6 +20,8 @@ from mqd.config.settings import Config
 from mqd.model.errors import Trouble
 from mqd.model.times import MINUTE, SECOND
 from mqd.servers.descriptors import limit
+from mqd.servers.descriptors.buffers import ConnectionMemory
+from mqd.services.memory_budget import Shares
 
 log = logging.getLogger(__name__)
 
@@ -36,23 +38,51 @@ def never_busy() -> bool:
     return False
 
 
-class Slot:
-    """One connection's place in the budget. Its server reports activity, and sets `is_busy`."""
+def _no_bytes() -> int:
+    return 0
 
-    __slots__ = ("_received", "_share", "active_at", "close", "is_busy", "is_evicted")
+
+class Slot:
+    """One connection's place in the budget. Its server reports activity, and sets `is_busy`.
+
+    The server also says what the connection has buffered, by counting in `unread` or by setting `buffered`.
+    """
+
+    __slots__ = (
+        "_fixed_size",
+        "_received",
+        "active_at",
+        "buffered",
+        "close",
+        "is_busy",
+        "is_evicted",
+        "share",
+        "unread",
+    )
 
     def __init__(self, share: "Share", close: Callable[[], None]) -> None:
         self.close = close
         self.is_busy: Callable[[], bool] = never_busy
+        self.buffered: Callable[[], int] = _no_bytes
+        self.unread = 0
         self.is_evicted = False
         self.active_at = share.clock.now()
-        self._share = share
-        self._received = 0
+        self.share = share
+        self._fixed_size = self._received = 0
         share.slots[self] = None
+        self.add_fixed(share.connection_size)
+
+    def memory(self) -> int:
+        return self._fixed_size + self.unread + self.buffered()
+
+    def add_fixed(self, size: int) -> None:
+        """Note memory that the connection holds until it is closed."""
+        self._fixed_size += size
+        self.share.memory.grew(size)
 
     def touch(self) -> None:
         """Note that the client has just done something, such as finishing a command."""
-        share = self._share
+        share = self.share
         if self in share.slots:
             self.active_at = share.clock.now()
             share.slots.move_to_end(self)
@@ -66,25 +96,28 @@ class Slot:
 
     def evict(self) -> None:
         self.is_evicted = True
-        del self._share.slots[self]
-        self._share.closing.add(self)
+        del self.share.slots[self]
+        self.share.closing.add(self)
         self.close()
 
     def release(self) -> None:
         """The socket has been closed."""
-        self._share.slots.pop(self, None)
-        self._share.closing.discard(self)
-        self.is_busy = never_busy  # or the slot and its protocol would be a reference cycle
+        self.share.slots.pop(self, None)
+        self.share.closing.discard(self)
+        # Otherwise the slot and its protocol would be a reference cycle.
+        self.is_busy, self.buffered = never_busy, _no_bytes
 
 
 class Share:
     """One server's connections, with the longest idle first."""
 
-    def __init__(self, name: str, most: int | None, closing: set[Slot], clock: Clock) -> None:
+    def __init__(self, name: str, most: int | None, connection_size: int, budget: "DescriptorBudget") -> None:
         self.name = name
         self.most = most
-        self.closing = closing
-        self.clock = clock
+        self.connection_size = connection_size
+        self.closing = budget.closing
+        self.memory: ConnectionMemory[Slot] = budget.memory
+        self.clock: Clock = budget.clock
         self.slots: OrderedDict[Slot, None] = OrderedDict()
 
     def __len__(self) -> int:
@@ -105,24 +138,30 @@ class DescriptorBudget:
         self.clock = clock
         self._inherited = limit.already_open()
         self._shares: list[Share] = []
-        self._closing: set[Slot] = set()
+        self.closing: set[Slot] = set()
+        self.memory = ConnectionMemory(self._slots, self._evict_for_memory, IDLE_AFTER, clock)
+        self._short_of_memory_at: int | None = None
         self._connections = self._files = self._open_files = 0
         self._turned_away: dict[str, tuple[int, int]] = {}  # by server: how many, and when the last was
         self._trim_again = Alarm(clock, self._trim)
-        self.resize(self.size_for(config))
+        self.resize(self.size_for(config), config)
 
     def size_for(self, config: Config) -> int:
         """Give what `resize` needs, or raise a Fault. Nothing changes, so a reload may still be refused."""
         return limit.left_for_clients(config, self._inherited)
 
-    def resize(self, size: int) -> None:
+    def resize(self, size: int, config: Config) -> None:
+        self.memory.capacity = Shares.of(config.limits).connections
         self._files = size // _FILES_FRACTION
         self._connections = size - self._files
         self._trim()
 
-    def add_server(self, name: str, most: int | None = None) -> Share:
-        """`most` is a bound of the server's own, which holds however many descriptors there are."""
-        self._shares.append(Share(name, most, self._closing, self.clock))
+    def add_server(self, name: str, connection_size: int, most: int | None = None) -> Share:
+        """`connection_size` is the memory of an idle connection.
+
+        `most` is a bound of the server's own, which holds however many descriptors there are.
+        """
+        self._shares.append(Share(name, most, connection_size, self))
         return self._shares[-1]
 
     def admit(self, share: Share, *, has_waited: bool) -> bool:
@@ -131,7 +170,9 @@ class DescriptorBudget:
         A server that is flooded should close its own connections and not those of a smaller one. So a smaller
         one gives up a connection only for a client that `has_waited` for the larger ones in vain.
         """
-        if len(self._closing) >= _MOST_CLOSING:
+        if len(self.closing) >= _MOST_CLOSING:
+            return False
+        if self.memory.is_full and share is max(self._shares, key=len):
             return False
         if share.most is not None and len(share) >= share.most:
             candidates = [share]
@@ -169,6 +210,28 @@ class DescriptorBudget:
         self._turned_away[share.name] = count + 1, now
 
     def trouble(self) -> list[Trouble]:
+        found = self._descriptor_trouble()
+        if self._was_short_of_memory():
+            cause = "clients' connections held too much memory, so idle and unfinished ones were closed"
+            fix = "Look for a client that leaves connections open, or raise limits.memory."
+            found.append(Trouble(cause, f"Mail that is queued is not affected. {fix}"))
+        return found
+
+    def _slots(self) -> list[Slot]:
+        return [slot for share in self._shares for slot in share.slots]
+
+    def _evict_for_memory(self, slot: Slot) -> None:
+        if not self._was_short_of_memory():
+            log.warning("connections hold too much memory, so idle and unfinished ones are being closed")
+        self._short_of_memory_at = self.clock.now()
+        slot.evict()
+
+    def _was_short_of_memory(self) -> bool:
+        return (
+            self._short_of_memory_at is not None and self.clock.now() - self._short_of_memory_at < _SHOWN_FOR
+        )
+
+    def _descriptor_trouble(self) -> list[Trouble]:
         return [
             Trouble(
                 f"the {share.name} server had too many connections, and closed or refused {count:,}",

@@ -20,7 +20,11 @@ from mqd.shortage import is_shortage
 
 log = logging.getLogger(__name__)
 
+TLS_SIZE = 64 << 10  # bytes of memory for each connection
+
 _BACKLOG = 1024
+_CROWD = 64  # connections
+_RECEIVE_BUFFER = 64 << 10  # Linux doubles this, which gives the size that a socket starts with
 _AT_ONCE = 16  # connections, before other work has a turn
 _RETRY_AFTER = 0.02  # seconds
 _LONGEST_WAIT = 2 * IDLE_AFTER  # by then, every connection has either been active or become idle
@@ -145,6 +149,12 @@ class Listener:
                 client.close()  # this waits for the transport, if one has taken the socket
 
         slot = client.slot = Slot(self._share, client.abort)
+        if self._tls:
+            slot.add_fixed(TLS_SIZE)
+        if len(self._share) > _CROWD:
+            # The kernel would let each buffer grow to megabytes, and the loop reads all of them in one turn.
+            with suppress(OSError):
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
         task = client.opening = self._loop.create_task(open_transport())
         task.add_done_callback(opened)
         self._opening.add(task)

@@ -20,7 +20,7 @@ class Api:
     def __init__(self, backend: Backend, reload: Callable[[], list[str]]) -> None:
         monitoring = MonitoringMethods(backend.stats, backend.history)
         methods = {
-            **SendMethods(backend.intake, backend.uploads, backend.records).methods,
+            **SendMethods(backend.intake, backend.records).methods,
             **MessageMethods(backend.records, backend.actions).methods,
             **FeedbackMethods(backend.reports, backend.suppression).methods,
             **JobMethods(backend.jobs, backend.keys, backend.clock).methods,

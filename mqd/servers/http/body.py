@@ -3,11 +3,14 @@
 aiohttp enforces none of these limits on a streamed read, so every handler reads through an `Upload`. It also
 decompresses the body, and owns the temporary files of the request. A body that breaks a limit or is cut short
 raises a `Refusal`.
+
+A body that is not small is first received whole, into a spool. The memory for working on it is claimed only
+then, and the handler says how much that work needs.
 """
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -18,14 +21,17 @@ from aiohttp.http import HttpProcessingError
 
 from mqd import text
 from mqd.model.errors import Refusal, TooLarge, Unreadable
-from mqd.model.times import SECOND
 from mqd.servers.backend import Backend
 from mqd.servers.descriptors.budget import DescriptorBudget, Slot, never_busy
-from mqd.services.uploads import SMALL
+from mqd.servers.http.json_size import JsonSize
+from mqd.servers.spool import MinimumRate, Spool, SpoolSpace
+from mqd.services.memory_budget import SMALL, Claim
 
 _SPOOLED_ABOVE = 2 << 20
 _MOST_FILES = 200
-_SLOWEST = 8 << 10  # bytes a second, on average, once client_timeout has passed
+_INFLATER_SIZE = 48 << 10
+_TEXT_COPIES = 4  # of decoded text, besides the string itself: in UTF-8, in msgpack, and SQLite's own
+_VALUE_SIZE = 80  # bytes for a decoded value of JSON
 
 
 class TooSlow(Refusal):
@@ -61,23 +67,21 @@ class Upload:
     Until then its connection is busy, except while it waits for the client to send more.
     """
 
-    def __init__(
-        self, request: web.BaseRequest, backend: Backend, budget: DescriptorBudget, slot: Slot
-    ) -> None:
+    def __init__(self, request: web.BaseRequest, backend: Backend, spools: SpoolSpace, slot: Slot) -> None:
         self.request = request
         self.limits = backend.config.limits
+        self.owner: Hashable = "public"  # whose share of the memory it uses; a key's id, once that is known
         self.size = 0  # read so far, after decompression
         self._most: int = self.limits.request_size
         self._setting = "limits.request_size"
-        self._uploads = backend.uploads
-        self._clock = backend.clock
-        self._folder = backend.config.data_dir  # not the system's temporary one, which is often in memory
+        self._memory = backend.memory
+        self._spools = spools
+        self._body: Spool | None = None
+        self._claim: Claim | None = None
         self._files: list[IO[bytes]] = []
-        self._budget = budget
         self._slot = slot
         self._is_waiting = False
         slot.is_busy = self._is_busy
-        slot.touch()
 
     @property
     def content_type(self) -> str:
@@ -102,49 +106,101 @@ class Upload:
         if (size := size + SMALL) < self._most:
             self._most, self._setting = size, setting
 
-    async def read(self) -> bytes | bytearray:
-        content = self.request.content
-        if content.is_eof() and not content.exception() and "Content-Encoding" not in self.request.headers:
-            return self._count(content.read_nowait())
-        body = bytearray()
-        async for piece in self.pieces():
-            body += piece
+    async def read(self, copies: int = 1) -> bytes:
+        """Give the whole body, once there is memory for so many copies of it."""
+        if self._is_small_and_here():
+            return self._count(self.request.content.read_nowait())
+        body = await self.receive()
+        await self.claim_for_body(copies * self.size)
+        return await body.read()
+
+    async def read_json(self, memory_for: Callable[["Upload", JsonSize], int]) -> bytes:
+        """Give a body of JSON, which has been counted but not checked.
+
+        `memory_for` gives the memory that it needs, or raises a Refusal. It is not asked about a small body.
+        """
+        if self._is_small_and_here():
+            return self._count(self.request.content.read_nowait())
+        measured = JsonSize(is_utf8=(self.charset or "utf-8").lower() == "utf-8")
+        body = await self.receive(measured.add)
+        if self.size > SMALL:
+            await self.claim(memory_for(self, measured))
+        return await body.read()
+
+    async def receive(self, watch: Callable[[bytes], None] | None = None) -> Spool:
+        """Wait for the whole body, and claim nothing. `watch` sees each piece, after decompression."""
+        request, inflater = self.request, self._inflater()
+        self._check_size(request.content_length or 0)
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.version >= (1, 1):
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0
+        self._slot.touch()
+        body = self._body = Spool(self._spools, self.owner)
+
+        def keep(piece: bytes) -> None:
+            self._slot.unread -= body.uncounted
+            body.add(self._count(piece))
+            self._slot.unread += body.uncounted
+            if body.refusal:
+                raise body.refusal
+            if watch:
+                watch(piece)
+
+        rate = MinimumRate(self._spools.clock, self.limits.client_timeout, self._stalled)
+        try:
+            while piece := await self._next_piece():
+                rate.advance(len(piece))
+                await inflater.inflate(piece, keep) if inflater else keep(piece)
+                del piece  # hundreds of uploads may be waiting for their next
+            if inflater:
+                inflater.finish()
+        finally:
+            rate.stop()
+        body.finish()
         return body
 
-    async def pieces(self) -> AsyncIterator[bytes]:
-        encoding = self.request.headers.get("Content-Encoding", "identity").lower()
-        if encoding == "identity":
-            async for piece in self._arriving():
-                yield self._count(piece)
-            return
-        if encoding not in ("gzip", "x-gzip", "deflate"):
-            raise Unreadable("Content-Encoding must be gzip or deflate", "Content-Encoding")
-        # Not left to aiohttp, which passes a truncated stream off as a whole one.
-        inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
-        try:
-            async for piece in self._arriving():
-                while plain := inflater.decompress(piece, SMALL):
-                    yield self._count(plain)
-                    piece = inflater.unconsumed_tail
-                    await asyncio.sleep(0)
-                if inflater.unused_data:
-                    raise zlib.error("more data follows its end")
-            if not inflater.eof:
-                raise zlib.error("it is cut short")
-        except zlib.error as error:
-            raise Unreadable(f"the request's {encoding} body cannot be read: {error}") from None
+    async def claim_for_body(self, size: int) -> None:
+        if self.size > SMALL:
+            await self.claim(size)
+
+    async def claim(self, size: int) -> None:
+        """Wait for memory, which is held until `release`. A request may claim only once."""
+        assert self._claim is None
+        if size > SMALL:
+            self._claim = await self._memory.claim(self.owner, size)
+
+    def check_memory(self, size: int) -> None:
+        """Refuse a request that is sure to hold more memory than there is."""
+        self._memory.check(size)
+
+    def spool_reply(self, reply: bytes) -> Spool | None:
+        """Keep a large reply for as long as the client takes to read it, so that the claim can end.
+
+        If there is no room, the reply must be written at once. It then counts towards the connection.
+        """
+        if (spool := Spool(self._spools, self.owner)).keep(reply):
+            return spool
+        self._slot.share.memory.grew(len(reply))
+        return None
+
+    def note_progress(self) -> None:
+        self._slot.touch()
 
     def spool(self) -> IO[bytes]:
         """Give a temporary file with no name, which lasts until `release`."""
         if len(self._files) >= _MOST_FILES:
             raise TooLarge(f"a request may have {_MOST_FILES} files")
-        self._files.append(_SpooledFile(self._folder, self._budget))
+        self._files.append(_SpooledFile(self._spools.folder, self._spools.descriptors))
         return self._files[-1]
 
     def release(self) -> None:
         self._slot.is_busy = never_busy
         self._slot.touch()
-        self._uploads.release(self)
+        self._slot.unread = 0
+        if self._claim:
+            self._claim.release()
+        if self._body:
+            self._body.close()
         while self._files:
             with suppress(OSError):
                 self._files.pop().close()
@@ -152,41 +208,92 @@ class Upload:
     def _is_busy(self) -> bool:
         return not self._is_waiting or self.request.content.is_eof()
 
-    async def _arriving(self) -> AsyncIterator[bytes]:
-        request, content = self.request, self.request.content
-        self._check_size(request.content_length or 0)
-        self._uploads.check(self, request.content_length or 0)
-        if request.headers.get("Expect", "").lower() == "100-continue" and request.version >= (1, 1):
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            request.writer.output_size = 0
-        started, allowed = self._clock.now(), self.limits.client_timeout
-        too_slow = TooSlow("the request's body arrived too slowly (limits.client_timeout)")
-        while True:
-            deadline = min(self._clock.now(), started + self.size * SECOND // _SLOWEST) + allowed
-            timer = self._clock.call_at(deadline, lambda: content.set_exception(too_slow))
-            self._is_waiting = True
-            try:
-                piece = await content.readany()
-            except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-                raise Unreadable("the request's body is cut short, or its chunks are malformed") from None
-            finally:
-                self._is_waiting = False
-                timer.cancel()
-            self._slot.received(len(piece))
-            if not piece:
-                return
-            yield piece
+    def _is_small_and_here(self) -> bool:
+        content = self.request.content
+        return (
+            content.is_eof()
+            and content.total_bytes <= SMALL
+            and not content.exception()
+            and "Content-Encoding" not in self.request.headers
+        )
+
+    def _inflater(self) -> "_Inflater | None":
+        encoding = self.request.headers.get("Content-Encoding", "identity").lower()
+        if encoding == "identity":
+            return None
+        self._slot.unread += _INFLATER_SIZE
+        return _Inflater(encoding)
+
+    async def _next_piece(self) -> bytes:
+        self._is_waiting = True
+        try:
+            piece = await self.request.content.readany()
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise Unreadable("the request's body is cut short, or its chunks are malformed") from None
+        finally:
+            self._is_waiting = False
+        self._slot.received(len(piece))
+        self._slot.unread -= len(piece)
+        return piece
+
+    def _stalled(self) -> None:
+        if not self.request.content.is_eof():
+            too_slow = TooSlow("the request's body arrived too slowly (limits.client_timeout)")
+            self.request.content.set_exception(too_slow)
 
     def _count(self, piece: bytes) -> bytes:
         self.size += len(piece)
         self._check_size(self.size)
-        if self.size > SMALL:
-            self._uploads.hold(self, self.size)
         return piece
 
     def _check_size(self, size: int) -> None:
         if size > self._most:
             raise TooLarge(f"this request may have {self._most:,} bytes ({self._setting})")
+
+
+class _Inflater:
+    """This is not left to aiohttp, which passes a truncated stream off as a whole one."""
+
+    def __init__(self, encoding: str) -> None:
+        if encoding not in ("gzip", "x-gzip", "deflate"):
+            raise Unreadable("Content-Encoding must be gzip or deflate", "Content-Encoding")
+        self._encoding = encoding
+        self._stream = zlib.decompressobj(32 + zlib.MAX_WBITS)
+
+    async def inflate(self, piece: bytes, keep: Callable[[bytes], None]) -> None:
+        try:
+            while plain := self._stream.decompress(piece, SMALL):
+                keep(plain)
+                piece = self._stream.unconsumed_tail
+                await asyncio.sleep(0)
+        except zlib.error as error:
+            raise self._unreadable(str(error)) from None
+        if self._stream.unused_data:
+            raise self._unreadable("more data follows its end")
+
+    def finish(self) -> None:
+        if not self._stream.eof:
+            raise self._unreadable("it is cut short")
+
+    def _unreadable(self, why: str) -> Unreadable:
+        return Unreadable(f"the request's {self._encoding} body cannot be read: {why}")
+
+
+def memory_for_text(size: int, measured: JsonSize) -> int:
+    """Give what so many bytes of a request's JSON hold, from when they are decoded until they are stored."""
+    return size * (measured.width + _TEXT_COPIES)
+
+
+def decoded_whole(most_values: int, refusal: Callable[[], Refusal]) -> Callable[[Upload, JsonSize], int]:
+    """Give the `memory_for` of a method that decodes all of its JSON at once."""
+
+    def memory_for(upload: Upload, measured: JsonSize) -> int:
+        if measured.values > most_values:
+            raise refusal()
+        upload.check_memory(upload.size * (1 + measured.width))
+        return upload.size + memory_for_text(upload.size, measured) + _VALUE_SIZE * measured.values
+
+    return memory_for
 
 
 def to_text(data: bytes | bytearray, charset: str | None, field: str | None = None) -> str:

@@ -20,6 +20,9 @@ from mqd.model.errors import Unavailable, Unreadable
 from mqd.servers.http.body import Upload, to_text
 
 _SLICE = 32 << 10
+_MOST_COPIES = 9  # of a form that is all text, which Python may hold at four bytes a character
+_URLENCODED_COPIES = 3  # at least: as it came, unescaped, and as text
+_TEXT_FIELD_COPIES = 2  # at least
 _EXTENDED_NAME = re.compile(r";\s*filename\*=\"?utf-8'[^']*'([^;\"\s]+)\"?\s*$", re.IGNORECASE)
 _PERCENT_ENCODED = re.compile(r"(?:[\w.~-]|%[0-9A-F]{2})+", re.ASCII)
 _ESCAPE_BOUNDARY = re.compile(rb"%|(?<=[^%][^%])|\Z")
@@ -70,7 +73,10 @@ def fields(upload: Upload, check_size: Vet) -> AsyncIterator[Field]:
 
 
 async def _urlencoded(upload: Upload, check_size: Vet) -> AsyncIterator[Field]:
-    data, charset = await upload.read(), upload.charset
+    body, charset = await upload.receive(), upload.charset
+    upload.check_memory(_URLENCODED_COPIES * upload.size)
+    await upload.claim_for_body(_MOST_COPIES * upload.size)
+    data = await body.read()
     if data[:100].lstrip().startswith(b"{"):
         raise Unreadable("this looks like JSON; send it with Content-Type: application/json")
     start = 0
@@ -138,9 +144,11 @@ async def _multipart(upload: Upload, check_size: Vet) -> AsyncIterator[Field]:
             "Content-Type has no boundary; let your HTTP library set that header", "Content-Type"
         )
     name, charset, part, value = "", None, None, bytearray()
+    body, in_fields = await upload.receive(), 0
+    await upload.claim_for_body(_MOST_COPIES * upload.size)
     try:
         with PushMultipartParser(options.get("boundary", "")) as parser:
-            async for piece in upload.pieces():
+            for piece in body.pieces():
                 for event in parser.parse(piece):
                     if isinstance(event, MultipartSegment):
                         if not event.name:
@@ -154,10 +162,12 @@ async def _multipart(upload: Upload, check_size: Vet) -> AsyncIterator[Field]:
                         part.add(event)
                     else:
                         value += event
+                        upload.check_memory(_TEXT_FIELD_COPIES * (in_fields := in_fields + len(event)))
                     check_size(name, part.size if part else len(value))
                 await asyncio.sleep(0)
     except (MultipartError, UnicodeError) as error:
         raise Unreadable(f"the multipart body cannot be read: {error}") from None
+    body.close()
 
 
 def _file_part(segment: MultipartSegment, upload: Upload) -> FilePart | None:

@@ -8,14 +8,17 @@ from html import escape
 
 from aiohttp import web
 
-from mqd.model.errors import NotFound, Unauthorized, Unavailable
+from mqd.model.errors import NotFound, TooLarge, Unauthorized, Unavailable
 from mqd.servers.backend import Backend
 from mqd.servers.http.body import Upload
+from mqd.servers.http.json_size import JsonSize
 from mqd.servers.http.reply import reply
 
 PREFIX = "/public/"
 
 _LARGEST_EVENTS = 4 << 20
+_MOST_VALUES = 300_000
+_EVENT_COPIES = 30  # Amazon's events are JSON inside a string, where values cannot be counted
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
@@ -52,7 +55,7 @@ class PublicPaths:
         self._reports.accounts(rest)
         upload.limit_to(_LARGEST_EVENTS, "for a provider's events")
         try:
-            await self._reports.take_events(rest, request.headers, bytes(await upload.read()))
+            await self._reports.take_events(rest, request.headers, await upload.read_json(_memory_for))
         except Unauthorized as refusal:  # Amazon SNS sends its password only when it is asked in this way
             error = {"code": refusal.code, "message": str(refusal)}
             return reply(401, {"error": error}, {"WWW-Authenticate": 'Basic realm="mqd"'})
@@ -78,6 +81,12 @@ class PublicPaths:
         except Unavailable:
             return _page(503, "That did not work", "Please try again in a few minutes.", _FORM)
         return _page(200, "You are unsubscribed", f"{address} will get no more of {name}.")
+
+
+def _memory_for(upload: Upload, measured: JsonSize) -> int:
+    if measured.values > _MOST_VALUES:
+        raise TooLarge(f"a provider's events may have {_MOST_VALUES:,} values")
+    return _EVENT_COPIES * upload.size
 
 
 def _page(status: int, title: str, words: str, form: str = "") -> web.Response:

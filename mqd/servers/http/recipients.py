@@ -26,7 +26,6 @@ _decode_any = msgspec.json.Decoder().decode
 class FormRecipients:
     def __init__(self) -> None:
         self.fields = 0
-        self.size = 0
         self.most = 0  # an upper bound on the number of entries
         self._pieces: list[Piece] = []
         self._run: list[str] = []
@@ -39,10 +38,10 @@ class FormRecipients:
             self._pieces.append(",".join(self._run))
             self._run.clear()
         if isinstance(value, FilePart):
-            self.size, self.most = self.size + value.size, self.most + value.at_signs
+            self.most += value.at_signs
             self._pieces.append(RecipientFile(value.file, value.charset))
         else:
-            self.size, self.most = self.size + len(value), self.most + value.count("@")
+            self.most += value.count("@")
             (self._pieces if alone else self._run).append(value)
 
     def __iter__(self) -> Iterator[Piece]:

@@ -1,12 +1,16 @@
 """Turns a handler's result into an HTTP reply, which is JSON unless the result is a `Document`."""
 
+from contextlib import closing
 from typing import Any
 
 import msgspec
 from aiohttp import HttpVersion11, web
 from aiohttp.helpers import rfc822_formatted_time
 
+from mqd.servers.http.body import Upload
 from mqd.servers.http.routes import Document
+from mqd.servers.spool import Spool
+from mqd.services.memory_budget import SMALL
 
 _encode = msgspec.json.Encoder().encode
 _HEADS = {
@@ -41,12 +45,32 @@ class _Prewritten(web.StreamResponse):
         pass
 
 
-def success(request: web.BaseRequest, status: int, value: Any) -> web.StreamResponse:
+class _Spooled(web.StreamResponse):
+    """A large reply, written as fast as the client reads it. A client that stalls is disconnected."""
+
+    def __init__(self, status: int, body: Spool, upload: Upload) -> None:
+        super().__init__(status=status, headers={"Content-Type": "application/json"})
+        self.content_length = body.size
+        self._spool = body
+        self._upload = upload
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        with closing(self._spool):
+            await super().prepare(request)
+            for piece in self._spool.pieces(request.transport.abort) if request.transport else ():
+                await self.write(piece)
+                self._upload.note_progress()
+
+
+def success(upload: Upload, status: int, value: Any) -> web.StreamResponse:
     if type(value) is Document:
         return web.Response(body=value.body, status=status, headers=value.headers)
+    request, body = upload.request, _encode(value)
+    if len(body) > SMALL and request.method != "HEAD" and (spool := upload.spool_reply(body)):
+        return _Spooled(status, spool, upload)
     if request.keep_alive and request.version == HttpVersion11 and request.method != "HEAD":
-        return _Prewritten(status, _encode(value))
-    return reply(status, value)
+        return _Prewritten(status, body)
+    return web.Response(body=body, status=status, content_type="application/json")
 
 
 def reply(status: int, value: Any, headers: dict[str, str] | None = None) -> web.Response:

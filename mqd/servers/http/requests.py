@@ -21,7 +21,7 @@ from mqd.model.ids import LAST_POSITION
 from mqd.model.keys import Scope
 from mqd.servers.http import forms
 from mqd.servers.http.body import Upload, to_text
-from mqd.services.uploads import SMALL
+from mqd.services.memory_budget import SMALL
 from mqd.status.records import Choice
 
 R = TypeVar("R", bound=Struct)
@@ -136,7 +136,10 @@ class _FieldName:
 
 def refuse_repeats(data: bytes | bytearray, names: Collection[str]) -> None:
     """Refuse JSON that has one of these keys twice. msgspec would keep the last, and lose recipients."""
-    if not any(data.count(f'"{name}"'.encode()) > 1 for name in names):
+    for name in names:
+        if data.count(b'"%b"' % name.encode()) > 1:
+            break
+    else:
         return
     seen, placeholder = set(), _FieldName()
 
@@ -148,7 +151,11 @@ def refuse_repeats(data: bytes | bytearray, names: Collection[str]) -> None:
         return placeholder
 
     with suppress(msgspec.MsgspecError, RecursionError):
-        msgspec.json.decode(data.removeprefix(BOM_UTF8), type=dict[_FieldName, msgspec.Raw], dec_hook=note)
+        msgspec.json.decode(
+            memoryview(data)[3 * data.startswith(BOM_UTF8) :],
+            type=dict[_FieldName, msgspec.Raw],
+            dec_hook=note,
+        )
 
 
 @cache
@@ -156,9 +163,10 @@ def _required(shape: type[Struct]) -> set[str]:
     return {info.encode_name for info in msgspec.structs.fields(shape) if info.required}
 
 
-def from_json(data: bytes | bytearray, charset: str | None, shape: Any) -> Any:
-    if data[:1] >= b"\x80" or (charset and charset.lower() != "utf-8"):  # a BOM, or another charset
-        data = to_text(data, charset).encode()
+def from_json(data: bytes | memoryview, charset: str | None, shape: Any) -> Any:
+    if (data and data[0] >= 0x80) or (charset and charset.lower() != "utf-8"):  # a BOM, or another charset
+        has_bom = bytes(data[:3]) == BOM_UTF8
+        data = memoryview(data)[3:] if has_bom else to_text(bytes(data), charset).encode()
     try:
         return msgspec.json.decode(data, type=shape)
     except msgspec.ValidationError as error:
@@ -184,6 +192,24 @@ def from_json_field(data: Raw | bytes | bytearray, name: str, shape: Any) -> Any
         raise Invalid(f"{field}: {problem[:200]}", field) from None
     except msgspec.DecodeError as error:
         raise Invalid(f"{name} must be JSON: {error}", name) from None
+
+
+def entries_in(data: Raw | bytes, name: str, most: int) -> list[Raw] | None:
+    """Split an array into its entries. Give None if there are over `most`, without reading any further."""
+    try:
+        entries = from_json_field(data, name, _array_of_at_most(most))
+    except Invalid as error:
+        if "of at most length" in str(error):
+            return None
+        raise
+    return [entry for entry in msgspec.structs.astuple(entries) if len(entry)]
+
+
+@cache
+def _array_of_at_most(most: int) -> type[Struct]:
+    """msgspec checks a list's `max_length` only after it has built the list."""
+    fields = [(f"entry{number}", Raw, Raw()) for number in range(most)]
+    return msgspec.defstruct("Array", fields, array_like=True, forbid_unknown_fields=True)
 
 
 def _invalid(error: str, shape: type[Struct]) -> Invalid:

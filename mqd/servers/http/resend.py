@@ -4,6 +4,7 @@ The mail goes through the same intake as any other. Replies and errors have Rese
 cannot honour, such as `template`, is refused and not ignored.
 """
 
+import asyncio
 import hashlib
 import re
 from contextlib import suppress
@@ -16,7 +17,7 @@ from mqd.clock import Clock
 from mqd.intake.accept import Intake, Prepared
 from mqd.intake.submission import Features, Submission
 from mqd.model import times
-from mqd.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unauthorized
+from mqd.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooLarge, Unauthorized
 from mqd.model.ids import as_uuid
 from mqd.model.keys import Key, Scope
 from mqd.model.records import Attachment, Extras, address_of
@@ -24,15 +25,24 @@ from mqd.model.states import State, StopFlag
 from mqd.model.times import DAY, HOUR, MINUTE, SECOND
 from mqd.sending.stops import Stops
 from mqd.servers.http import requests
-from mqd.servers.http.body import Upload
+from mqd.servers.http.body import Upload, memory_for_text
+from mqd.servers.http.json_size import JsonSize
 from mqd.servers.http.routes import Reply, Route
 from mqd.servers.http.send_fields import from_base64
+from mqd.services import slow_work
+from mqd.services.memory_budget import SMALL
 from mqd.status.preview import written
 from mqd.status.records import Records
 
 MOST_IN_A_BATCH = 100
 
 Addresses = str | Annotated[list[str], Meta(max_length=50)] | None
+
+_MOST_OBJECTS = 200_000  # a full batch has fewer, with all the addresses, tags and files that it may have
+_OBJECT_SIZE = 100  # bytes of memory
+_SORTED_UP_TO = 1_000_000  # values of a request that has an Idempotency-Key
+_NUMBERS_SLICE = 256 << 10
+_COMMA = re.compile(b",")
 
 _PATH = re.compile(r"/emails/([^/]+)(/cancel)?/?")
 _DELAY = re.compile(
@@ -50,12 +60,12 @@ _NOT_HONOURED = {
 class _Buffer(Struct):
     """A Node Buffer, as older SDKs write it."""
 
-    data: list[Annotated[int, Meta(ge=0, le=255)]]
+    data: Raw
 
 
 class _Attachment(requests.Request):
     filename: str = ""
-    content: str | list[Annotated[int, Meta(ge=0, le=255)]] | _Buffer | None = None
+    content: Raw = Raw()  # base64, an array of bytes, or a `_Buffer`
     content_type: str | None = None
     content_id: str | None = None
     inline_content_id: str | None = None
@@ -189,20 +199,19 @@ class Resend:
     async def _send(self, key: Key, upload: Upload) -> Reply:
         data = await _read(upload)
         ids = await self._accept(
-            upload, data, [await self._intake.prepare_for_batch(key, self._submission(data))]
+            upload, data, [await self._intake.prepare_for_batch(key, await self._submission(data))]
         )
         return 200, _Queued(ids[0])
 
     async def _send_batch(self, key: Key, upload: Upload) -> Reply:
         data = await _read(upload)
-        emails = requests.from_json_field(data, "the batch", list[Raw])
-        if not 0 < len(emails) <= MOST_IN_A_BATCH:
+        if not (emails := requests.entries_in(data, "the batch", MOST_IN_A_BATCH)):
             raise Invalid(f"a batch must have 1 to {MOST_IN_A_BATCH} emails")
         permissive = upload.request.headers.get("X-Batch-Validation", "").lower() == "permissive"
         checked, errors = [], []
         for index, email in enumerate(emails):
             try:
-                checked.append(await self._intake.prepare_for_batch(key, self._submission(email)))
+                checked.append(await self._intake.prepare_for_batch(key, await self._submission(email)))
             except Refusal as refusal:
                 if not permissive:
                     raise type(refusal)(f"emails[{index}]: {refusal}", refusal.field) from None
@@ -213,12 +222,15 @@ class Resend:
     async def _accept(self, upload: Upload, data: bytes, checked: list[Prepared]) -> list[str]:
         idempotency_key, digest = requests.idempotency_key(upload), b""
         if idempotency_key:
-            with suppress(ValueError):  # a permissive batch may hold an email that cannot be read
-                data = msgspec.json.encode(msgspec.json.decode(data), order="sorted")
-            digest = hashlib.sha256(data).digest()
+            digest = (
+                await slow_work.run(len(data), upload.owner, _digest, data)
+                if len(data) > SMALL
+                else _digest(data)
+            )
         return list(map(as_uuid, await self._intake.accept_batch(checked, idempotency_key, digest)))
 
     async def _get(self, key: Key, upload: Upload) -> Reply:
+        await upload.claim(await self._records.memory_to_show(key, _id(upload)))
         summary = await self._records.find(key, _id(upload))
         message, counts = summary.message, summary.counts
         content, is_dropped, first_page = await self._records.details(message)
@@ -268,8 +280,8 @@ class Resend:
         await self._stops.cancel(summary.message)
         return 200, _Changed("email", as_uuid(summary.message.public_id))
 
-    def _submission(self, data: bytes | Raw) -> Submission:
-        email: _Email = requests.from_json(bytes(data), None, _Email)
+    async def _submission(self, data: bytes | Raw) -> Submission:
+        email: _Email = requests.from_json(memoryview(data), None, _Email)
         _refuse_unhonoured(email, "")
         for name, given in (
             ("to", email.to),
@@ -289,7 +301,7 @@ class Resend:
             headers=headers,
             tags=[f"{tag.name}={tag.value}" if tag.value else tag.name for tag in email.tags or ()],
             attachments=[
-                _attachment(attachment, f"attachments[{number}]")
+                await _attachment(attachment, f"attachments[{number}]")
                 for number, attachment in enumerate(email.attachments or ())
             ],
             send_at=self._moment(email.scheduled_at) if email.scheduled_at else None,
@@ -308,7 +320,26 @@ class Resend:
 async def _read(upload: Upload) -> bytes:
     # The Python SDK writes each byte of a file as a number.
     upload.limit_to(5 * upload.limits.message_size, "limits.message_size")
-    return bytes(await upload.read())
+    return await upload.read_json(_memory_for)
+
+
+def _memory_for(upload: Upload, measured: JsonSize) -> int:
+    """Numbers can only be the bytes of files, which are decoded in slices."""
+    if measured.objects > _MOST_OBJECTS:
+        raise TooLarge(f"a request may have {_MOST_OBJECTS:,} texts, lists and objects")
+    numbers = max(0, measured.values - measured.objects)
+    text = max(measured.long_text, upload.size - 4 * numbers)
+    needed = upload.size + memory_for_text(text, measured) + _OBJECT_SIZE * measured.objects
+    upload.check_memory(upload.size + memory_for_text(measured.long_text, measured))
+    return needed + 5 * numbers + upload.size * ("Idempotency-Key" in upload.request.headers)
+
+
+def _digest(data: bytes) -> bytes:
+    """The order of keys does not count, unless the request has too many values to be decoded whole."""
+    if data.count(b",") <= _SORTED_UP_TO:
+        with suppress(ValueError):  # a permissive batch may hold an email that cannot be read
+            data = msgspec.json.encode(msgspec.json.decode(data), order="sorted")
+    return hashlib.sha256(data).digest()
 
 
 def _id(upload: Upload) -> str:
@@ -329,14 +360,35 @@ def _pieces(addresses: str | list[str] | None) -> list[Any] | None:
     )
 
 
-def _attachment(given: _Attachment, place: str) -> Attachment:
+async def _attachment(given: _Attachment, place: str) -> Attachment:
     _refuse_unhonoured(given, f"{place}.")
-    if given.content is None:
-        raise Invalid(f"{place}.content is missing", f"{place}.content")
-    if isinstance(given.content, str):
-        content = from_base64(given.content, f"{place}.content")
-    else:
-        content = bytes(given.content if isinstance(given.content, list) else given.content.data)
+    content = await _file_content(given.content, f"{place}.content")
     return Attachment(
         given.filename, content, given.content_type, given.content_id or given.inline_content_id
     )
+
+
+def _first_byte(given: Raw) -> bytes:
+    return bytes(memoryview(given)[:1])
+
+
+async def _file_content(given: Raw, name: str) -> bytes:
+    if _first_byte(given) == b"{":
+        given = requests.from_json_field(given, name, _Buffer).data
+    elif _first_byte(given) != b"[":
+        if not len(given) or (text := requests.from_json_field(given, name, str | None)) is None:
+            raise Invalid(f"{name} is missing", name)
+        return from_base64(text, name)
+    array, content, start = memoryview(given), bytearray(), 1
+    try:
+        if _first_byte(given) != b"[":
+            raise ValueError
+        while start < len(array):
+            comma = _COMMA.search(array, start + _NUMBERS_SLICE)
+            end = comma.start() if comma else len(array) - 1
+            content += bytes(msgspec.json.decode(b"[%b]" % bytes(array[start:end]), type=list[int]))
+            start = end + 1
+            await asyncio.sleep(0)
+    except (ValueError, msgspec.MsgspecError):
+        raise Invalid(f"{name} must be base64, or a list of numbers from 0 to 255", name) from None
+    return bytes(content)

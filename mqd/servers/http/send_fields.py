@@ -6,6 +6,7 @@ JSON requests and forms share these functions, so a field means the same in both
 import binascii
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
@@ -16,7 +17,7 @@ from mqd.model.records import Attachment, Piece
 from mqd.servers.http import requests
 from mqd.servers.http.body import Upload
 from mqd.servers.http.recipients import json_recipients
-from mqd.services.uploads import SMALL
+from mqd.services.memory_budget import SMALL
 
 MAX_VALUES = 1 << 20
 ADDRESSES = ("recipient", "to", "cc", "bcc", "reply_to")
@@ -77,17 +78,14 @@ class Asked(Struct, gc=False):
     wait: float | None
     dry_run: bool
     most: int  # `recipient` cannot have more entries than this
-    list_size: int  # bytes of addresses and their values
 
 
-def as_asked(
-    send: Send, recipients: Iterable[Piece] | None, features: Features | None, most: int, size: int
-) -> Asked:
+def as_asked(send: Send, recipients: Iterable[Piece] | None, features: Features | None, most: int) -> Asked:
     features = None if features is None or features == _NO_FEATURES else features
     submission = Submission(
         send.subject, send.body, recipients, send.sender, send.lane, send.expires_at, None, features
     )
-    return Asked(submission, send.wait, bool(send.dry_run), most, size)
+    return Asked(submission, send.wait, bool(send.dry_run), most)
 
 
 def addresses_in(raw: Raw, name: str) -> Iterable[Piece] | None:
@@ -118,8 +116,7 @@ def attachments_in(raw: Raw | bytes, upload: Upload) -> list[Attachment]:
     )
     if _is_nothing(raw):
         return []
-    entries = requests.from_json_field(raw, "attachments", list[Raw])
-    if len(entries) > MAX_ATTACHMENTS:
+    if (entries := requests.entries_in(raw, "attachments", MAX_ATTACHMENTS)) is None:
         raise too_many_attachments()
     found = []
     for number, entry in enumerate(entries):
@@ -131,6 +128,8 @@ def attachments_in(raw: Raw | bytes, upload: Upload) -> list[Attachment]:
 
 def from_base64(text: str, name: str) -> bytes:
     """Decode base64, with or without line breaks and padding, in the standard or the URL alphabet."""
+    with suppress(ValueError):  # the usual form needs no copy
+        return binascii.a2b_base64(text, strict_mode=True)
     data = text.encode().translate(_URL_SAFE, b" \t\r\n")
     try:
         return binascii.a2b_base64(data + b"=" * (-len(data) % 4), strict_mode=True)

@@ -23,7 +23,7 @@ from mqd.servers.http.send_fields import (
     tags_in,
     values_in,
 )
-from mqd.services.uploads import SMALL
+from mqd.services.memory_budget import SMALL
 
 _FORM_NAME = re.compile(r"(\w+)\[([^\[\]]*)\]")
 _FILE_FIELDS = ("attachments", "attachment", "files", "file")
@@ -58,12 +58,11 @@ class Form:
             raise Invalid("html is a file's name; to send the file, write curl -F html=@FILE", "html")
         found = self._addresses
         recipients = found.pop("recipient", None)
-        size = sum(addresses.size for addresses in (recipients, *found.values()) if addresses)
         if found or send.html or send.list_name or send.send_at is not None:
             features = self._more
             features.html, features.send_at, features.list_name = send.html, send.send_at, send.list_name
             features.to, features.cc, features.bcc, features.reply_to = map(found.get, ADDRESSES[1:])
-        return as_asked(send, recipients, self._features, recipients.most if recipients else 0, size)
+        return as_asked(send, recipients, self._features, recipients.most if recipients else 0)
 
     @property
     def _more(self) -> Features:

@@ -8,11 +8,15 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from mqd.intake.raw import RawMail
-from mqd.model.errors import Invalid, Unreadable
+from mqd.model.errors import Invalid, TooLarge, Unreadable
 from mqd.servers.http import requests
 from mqd.servers.http.body import Upload
+from mqd.servers.http.json_size import JsonSize
+from mqd.services.memory_budget import RAW_MAIL_COPIES
 
 CONTENT_TYPE = "message/rfc822"
+
+_RECIPIENT_SIZE = 120  # bytes of memory; the recipients of a raw mail are all decoded at once
 
 
 class SendRaw(requests.Request):
@@ -33,7 +37,7 @@ async def read(upload: Upload) -> SendRaw:
     if upload.content_type == "application/json":
         if query:
             raise Invalid("with JSON, the fields go in the request's body, not in the URL", next(iter(query)))
-        asked: SendRaw = requests.from_json(await upload.read(), upload.charset, SendRaw)
+        asked: SendRaw = requests.from_json(await upload.read_json(_memory_for), upload.charset, SendRaw)
         return asked
     if upload.content_type != CONTENT_TYPE:
         raise Unreadable(f"Content-Type must be {CONTENT_TYPE} or application/json", "Content-Type")
@@ -42,8 +46,15 @@ async def read(upload: Upload) -> SendRaw:
         if name != "recipient":
             requests.set_once(values, name, value)
     asked = requests.from_text(values, SendRaw)
-    asked.raw = bytes(await upload.read())
+    asked.raw = await upload.read(RAW_MAIL_COPIES)
     return asked
+
+
+def _memory_for(upload: Upload, measured: JsonSize) -> int:
+    if measured.values > (most := upload.limits.recipients) + len(SendRaw.__struct_fields__):
+        raise TooLarge(f"a request may have {most:,} recipients (limits.recipients)", "recipient")
+    upload.check_memory(upload.size + _RECIPIENT_SIZE * measured.values)
+    return RAW_MAIL_COPIES * upload.size + _RECIPIENT_SIZE * measured.values
 
 
 def as_raw_mail(asked: SendRaw, idempotency_key: str | None) -> RawMail:

@@ -40,12 +40,14 @@ from mqd.servers.http.api import Api
 from mqd.servers.http.body import TooSlow, Upload
 from mqd.servers.http.reply import reply, success
 from mqd.servers.http.routes import Route
-from mqd.services.uploads import SMALL
+from mqd.servers.spool import SpoolSpace
+from mqd.services.memory_budget import SMALL
 from mqd.shortage import is_shortage
 
 log = logging.getLogger(__name__)
 
 _SHUTDOWN_GRACE = 5.0
+_CONNECTION_SIZE = 8 << 10  # bytes of memory
 
 
 class WrongMethod(Refusal):
@@ -79,13 +81,26 @@ _TURNED_AWAY = (
 
 
 class _Connection(web.RequestHandler):
-    __slots__ = ("slot",)
+    """Counts the bytes that arrive. An `Upload` takes off those that it reads, and the rest when it ends."""
+
+    __slots__ = ("is_discarding", "slot")
     slot: Slot
+    is_discarding: bool  # the rest of a refused body, before it closes
+
+    def data_received(self, data: bytes) -> None:
+        if not self.is_discarding:
+            slot, size = self.slot, len(data)
+            slot.unread += size
+            slot.share.memory.grew(size)
+        web.RequestHandler.data_received(self, data)
+
+    def unsent(self) -> int:
+        return self.transport.get_write_buffer_size() if self.transport else 0
 
 
 class HttpServer:
-    def __init__(self, api: Api, backend: Backend, budget: DescriptorBudget, *, keyless: bool) -> None:
-        self._budget = budget
+    def __init__(self, api: Api, backend: Backend, spools: SpoolSpace, *, keyless: bool) -> None:
+        self._spools = spools
         self._api = api
         self._backend = backend
         self._keys = backend.keys
@@ -106,14 +121,14 @@ class HttpServer:
         slot = cast("_Connection", request.protocol).slot
         if slot.is_evicted:  # its client will get no answer, and so will send the request again
             return web.Response(status=503)
-        upload, path = Upload(request, self._backend, self._budget, slot), request.path
+        upload, path = Upload(request, self._backend, self._spools, slot), request.path
         route = self._routes.get(path)
         try:
             if self._keyless and not path.startswith(public.PREFIX):
                 _refuse_foreign(request)
             if route is None:
                 if path in self._open_documents:
-                    return success(request, 200, self._open_documents[path]())
+                    return success(upload, 200, self._open_documents[path]())
                 if path.startswith(public.PREFIX):
                     return await self._public_paths.handle(upload)
                 if not resend.is_resend(path):
@@ -124,7 +139,8 @@ class HttpServer:
                 raise Forbidden(f"this needs a key with the scope {route.scope}, not {key.scope}")
             if request.method != route.method:
                 raise WrongMethod(f"{path} takes {route.method}")
-            return success(request, *await route.handler(key, upload))
+            upload.owner = key.id
+            return success(upload, *await route.handler(key, upload))
         except Refusal as refusal:
             return _refuse(request, route, refusal)
         except Exception as error:
@@ -166,6 +182,7 @@ def _refuse(request: web.BaseRequest, route: Route | None, refusal: Refusal) -> 
     response = _error(request.path, status, refusal, headers)
     if not request.content.is_eof():
         response.force_close()
+        cast("_Connection", request.protocol).is_discarding = True
     return response
 
 
@@ -207,7 +224,8 @@ async def serve(
             read_bufsize=SMALL,
             auto_decompress=False,
         )
-        connection.slot = slot
+        connection.slot, connection.is_discarding = slot, False
+        slot.buffered = connection.unsent
         return connection
 
     runner = web.ServerRunner(server, shutdown_timeout=_SHUTDOWN_GRACE)
@@ -218,7 +236,9 @@ async def serve(
         except OSError as error:
             raise settings.listen.unusable(error) from None
         address = Listen(settings.listen.host, sockets[0].getsockname()[1])
-        with closing(Listener(sockets, budget, budget.add_server("HTTP"), connect, _TURNED_AWAY, tls)):
+        with closing(
+            Listener(sockets, budget, budget.add_server("HTTP", _CONNECTION_SIZE), connect, _TURNED_AWAY, tls)
+        ):
             yield f"{'https' if tls else 'http'}://{address}"
     finally:
         backend.stop_waiting()

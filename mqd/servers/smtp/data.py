@@ -8,49 +8,42 @@ import re
 from collections.abc import Callable
 
 from mqd.intake import raw
-from mqd.model.errors import Refusal, Unavailable
-from mqd.services.uploads import SMALL, Uploads
+from mqd.servers.spool import Spool
 
 _END = b"\r\n.\r\n"
 _STUFFED = re.compile(rb"\n\.(?![\r\n])")
 _FEW_DOTS = 10_000
 
 
-async def read(
-    reader: asyncio.StreamReader,
-    limit: int,
-    uploads: Uploads,
-    holder: object,
-    on_progress: Callable[[], None],
-) -> bytes:
-    """Read one mail, and remove the dots that SMTP doubled. The caller releases what `holder` then holds.
+async def receive(
+    reader: asyncio.StreamReader, limit: int, spool: Spool, on_progress: Callable[[], None]
+) -> None:
+    """Put one mail into the spool, as it is on the wire.
 
     The reader must be at the CRLF that ended the DATA command, so that the first line is like any other. Only
     CRLF.CRLF ends the mail (RFC 5321 section 4.1.1.4). A mail that is refused is still read to its end.
     """
-    pieces, size, ended = [], 0, False
-    refusal: Refusal | None = None
+    ended = is_too_large = False
     while not ended:
         try:
             piece, ended = (await reader.readuntil(_END))[:-3], True
         except asyncio.LimitOverrunError as overrun:
             piece = await reader.readexactly(overrun.consumed)
             on_progress()
-        size += len(piece)
-        pieces.append(piece)
-        if size > limit + limit // 4:  # doubled dots do not count, and the exact limit is applied later
-            refusal = raw.too_large(limit)
-        elif size > SMALL and not refusal:
-            try:
-                uploads.hold(holder, size)
-            except Unavailable as error:
-                refusal = error
-        if refusal:
-            pieces.clear()
-            uploads.release(holder)
-    if refusal:
-        raise refusal
-    return _unstuffed(b"".join(pieces))[2:]
+        # Doubled dots do not count, and the exact limit is applied later.
+        if is_too_large := is_too_large or spool.size + len(piece) > limit + limit // 4:
+            spool.close()
+        else:
+            spool.add(piece)
+        del piece  # hundreds of clients may be waiting for their next
+    if is_too_large:
+        raise raw.too_large(limit)
+    spool.finish()
+
+
+async def read(spool: Spool) -> bytes:
+    """Give the mail that was received, without the dots that SMTP doubled."""
+    return _unstuffed(await spool.read())[2:]
 
 
 def _unstuffed(data: bytes) -> bytes:

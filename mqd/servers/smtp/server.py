@@ -16,26 +16,34 @@ from mqd.servers.backend import Backend
 from mqd.servers.descriptors.budget import DescriptorBudget, Slot
 from mqd.servers.descriptors.listener import Listener, bind
 from mqd.servers.smtp.session import Session
+from mqd.servers.spool import SpoolSpace
 
 log = logging.getLogger(__name__)
 
 _MOST_CONNECTIONS = 2000
+_CONNECTION_SIZE = 10 << 10  # bytes of memory
 _TURNED_AWAY = b"421 4.3.2 Too many concurrent connections\r\n"
 
 
 @asynccontextmanager
 async def serve(
-    settings: Smtp, backend: Backend, budget: DescriptorBudget, tls: ssl.SSLContext | None, *, keyless: bool
+    settings: Smtp,
+    backend: Backend,
+    budget: DescriptorBudget,
+    spools: SpoolSpace,
+    tls: ssl.SSLContext | None,
+    *,
+    keyless: bool,
 ) -> AsyncIterator[None]:
     if backend.keys.named(settings.trusted_key) is None:
         raise Fault(f"smtp.trusted_key: there is no key named {settings.trusted_key}")
     sessions: set[Session] = set()
     listeners: list[Listener] = []
-    share = budget.add_server("SMTP", _MOST_CONNECTIONS)
+    share = budget.add_server("SMTP", _CONNECTION_SIZE, _MOST_CONNECTIONS)
 
     def listen(address: Listen, implicit: bool) -> None:
         def connect(slot: Slot) -> Session:
-            return Session(backend, sessions, slot, None if implicit else tls, keyless)
+            return Session(backend, spools, sessions, slot, None if implicit else tls, keyless)
 
         try:
             sockets = bind(address)

@@ -21,6 +21,7 @@ import ipaddress
 import logging
 import socket
 import ssl
+from contextlib import closing
 from typing import cast
 
 from aiosmtpd.smtp import SMTP, AuthResult, LoginPassword, TLSSetupException
@@ -32,8 +33,11 @@ from mqd.model.records import LIST_ABOVE
 from mqd.model.times import SECOND
 from mqd.servers.backend import Backend
 from mqd.servers.descriptors.budget import Slot
+from mqd.servers.descriptors.listener import TLS_SIZE
 from mqd.servers.smtp import data
 from mqd.servers.smtp.envelope import Envelope
+from mqd.servers.spool import Spool, SpoolSpace
+from mqd.services.memory_budget import RAW_MAIL_COPIES, SMALL
 from mqd.shortage import is_shortage
 from mqd.text import readable
 
@@ -44,16 +48,18 @@ _IDLE_TIMEOUT = 300  # RFC 5321 section 4.5.3.2.7
 _LINGER = 30  # seconds for an idle client to read its 421, before the connection is aborted
 _MOST_LOGINS = 3
 _MOST_HELD_REPLIES = 100
+_RECIPIENT_SIZE = 100  # bytes of memory, for each one in an envelope
 _HOSTNAME = socket.gethostname()
 
 
 class Session(SMTP):
-    line_length_limit = 256 << 10  # of one read; a command is bounded by `command_size_limit`
+    line_length_limit = SMALL  # of one read; a command is bounded by `command_size_limit`
     command_size_limit = 2048
 
     def __init__(
         self,
         backend: Backend,
+        spools: SpoolSpace,
         sessions: set["Session"],
         slot: Slot,
         starttls: ssl.SSLContext | None,
@@ -73,6 +79,8 @@ class Session(SMTP):
         self._last_reply: str | None = None
         self._held_replies: list[bytes] = []
         self._backend = backend
+        self._spools = spools
+        self._spool: Spool | None = None  # of the mail that is arriving, or is being stored
         self._sessions = sessions
         self._keyless = keyless
         self._envelope = Envelope(backend, keyless)
@@ -99,17 +107,23 @@ class Session(SMTP):
             settings and any(peer in network.addresses for network in settings.trusted)
         )
         self._auth_require_tls = envelope.login_needs_tls = not (envelope.secure or peer.is_loopback)
+        if envelope.secure and self.tls_context:  # after STARTTLS; the listener counts implicit TLS
+            self._slot.add_fixed(TLS_SIZE)
         super().connection_made(transport)
+        self._slot.buffered = self._buffered
 
     def connection_lost(self, error: Exception | None) -> None:
         self._sessions.discard(self)
-        self._backend.uploads.release(self)
         super().connection_lost(error)
+        # aiosmtpd's objects are a reference cycle, which the garbage collector frees only much later.
+        self._reader._buffer.clear()  # type: ignore[attr-defined]
+        self._envelope.mail = None
 
     def data_received(self, data: bytes) -> None:
         if self._has_lost_data:  # TLS may deliver more while it closes, which would leave a gap in a mail
             return
         self._slot.received(len(data))
+        self._slot.share.memory.grew(len(data))
         try:
             super().data_received(data)
         except MemoryError as error:
@@ -155,6 +169,11 @@ class Session(SMTP):
         self._held_replies.clear()
         if self._writer.transport.get_write_buffer_size():
             await self._writer.drain()
+
+    def _buffered(self) -> int:
+        size = len(self._reader._buffer)  # type: ignore[attr-defined]
+        size += self._spool.uncounted if self._spool else 0
+        return size + (_RECIPIENT_SIZE * len(self._envelope.mail.recipients) if self._envelope.mail else 0)
 
     def _envelope_continues(self) -> bool:
         """Say whether a whole RCPT or DATA command has already arrived, so that another reply will follow."""
@@ -207,29 +226,36 @@ class Session(SMTP):
             return
         self._envelope.mail = None
         await self.push("354 End data with <CR><LF>.<CR><LF>")
+        key = self._envelope.key()
+        spool = self._spool = Spool(self._spools, key.id if key else "public")
         try:
-            mail.data = await self._read_data()
+            await self._receive(spool)
             self._accepting = True
-            if return_paths:
-                await self._backend.reports.take_mail(mail.data, "smtp", return_paths)
-            reply = f"250 Ok: queued as {await self._accept(mail)}" if mail.recipients else "250 2.0.0 Ok"
+            storing = self._store(spool, mail, return_paths)
+            # A client that leaves has its task cancelled. That must not leave a list half stored, or end
+            # a claim on memory that a thread is still using.
+            is_long = spool.size > SMALL or len(mail.recipients) > LIST_ABOVE
+            reply = await (asyncio.shield(storing) if is_long else storing)
         except Refusal as refusal:
             reply = _refuse(refusal)
         finally:
             self._accepting = False
             self._slot.touch()
-            self._backend.uploads.release(self)
+            self._spool = None
         await self.push(reply)
         if self._last_reply:
             self.hang_up(self._last_reply)
 
-    async def _read_data(self) -> bytes:
-        limit, uploads = self._backend.config.limits.message_size, self._backend.uploads
+    async def _receive(self, spool: Spool) -> None:
         try:
             # Put back the CRLF that ended the DATA command, which may be the start of CRLF.CRLF.
             self._reader._buffer[:0] = b"\r\n"  # type: ignore[attr-defined]
-            return await data.read(self._reader, limit, uploads, self, self._reset_timeout)
-        except MemoryError as error:
+            limit = self._backend.config.limits.message_size
+            await data.receive(self._reader, limit, spool, self._reset_timeout)
+        except BaseException as error:
+            spool.close()
+            if not isinstance(error, MemoryError):
+                raise
             self._hang_up_for_memory(error)
             raise asyncio.CancelledError from None
 
@@ -239,12 +265,23 @@ class Session(SMTP):
         self._backend.incidents.note("read a mail over SMTP", error)
         self.hang_up("421 4.3.1 mqd is short of memory; try again shortly")
 
-    async def _accept(self, mail: RawMail) -> str:
+    async def _store(self, spool: Spool, mail: RawMail, return_paths: list[str]) -> str:
+        if spool.size <= SMALL:
+            return await self._accept(spool, mail, return_paths)
+        with closing(spool), await self._backend.memory.claim(spool.owner, RAW_MAIL_COPIES * spool.size):
+            if self not in self._sessions:
+                raise Unavailable("the client has left, and so will send this mail again")
+            return await self._accept(spool, mail, return_paths)
+
+    async def _accept(self, spool: Spool, mail: RawMail, return_paths: list[str]) -> str:
+        mail.data = await data.read(spool)
+        if return_paths:
+            await self._backend.reports.take_mail(mail.data, "smtp", return_paths)
+        if not mail.recipients:
+            return "250 2.0.0 Ok"
         if (key := self._envelope.key()) is None:
             raise Invalid("this API key has been revoked")
-        accepting = self._backend.intake.accept_raw(key, mail)
-        # A client that leaves has its task cancelled, which must not leave a list half stored.
-        return (await (asyncio.shield(accepting) if len(mail.recipients) > LIST_ABOVE else accepting)).id
+        return f"250 Ok: queued as {(await self._backend.intake.accept_raw(key, mail)).id}"
 
     async def smtp_POST(self, arg: str) -> None:
         """A web page can make a browser post commands to a port that trusts this machine."""

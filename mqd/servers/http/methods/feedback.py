@@ -19,9 +19,10 @@ from mqd.servers.http import forms, requests
 from mqd.servers.http.body import Upload
 from mqd.servers.http.recipients import FormRecipients
 from mqd.servers.http.routes import Reply, Route
-from mqd.services.uploads import SMALL
+from mqd.services.memory_budget import SMALL
 from mqd.text import for_spreadsheet
 
+_REPORT_COPIES = 3
 _ADDED = "added by the operator"
 
 
@@ -84,7 +85,7 @@ class FeedbackMethods:
                 "send the mail itself as the body, as curl --data-binary @FILE does", "Content-Type"
             )
         return 200, ReportResults(
-            results=await self._reports.take_mail(bytes(await upload.read()), "api", [])
+            results=await self._reports.take_mail(await upload.read(_REPORT_COPIES), "api", [])
         )
 
     async def _unmatched(self, key: Key, upload: Upload) -> Reply:

@@ -16,7 +16,7 @@ from mqd.clock import Clock
 from mqd.jobs.ledger import Commit
 from mqd.jobs.operations import Jobs
 from mqd.jobs.reservations import Reservation
-from mqd.model.errors import Conflict, Invalid, NotFound, Refusal, Unreadable
+from mqd.model.errors import Conflict, Invalid, NotFound, Refusal, Unavailable, Unreadable
 from mqd.model.jobs import SPANS, URGENT, Job, JobState, NewJob, is_tube_name
 from mqd.model.keys import Key, Scope
 from mqd.model.replies.jobs import (
@@ -34,8 +34,9 @@ from mqd.model.replies.jobs import (
 )
 from mqd.model.times import SECOND, iso
 from mqd.servers.http import forms, requests
-from mqd.servers.http.body import Upload
+from mqd.servers.http.body import Upload, decoded_whole
 from mqd.servers.http.job_requests import (
+    BATCH,
     Bury,
     Clear,
     Held,
@@ -51,12 +52,16 @@ from mqd.servers.http.job_requests import (
 from mqd.servers.http.routes import Reply, Route
 from mqd.servers.http.send_fields import from_base64
 from mqd.services.keyring import Keyring
+from mqd.services.memory_budget import JOB_COPIES, SMALL
 from mqd.text import readable
 
 _BATCH_SIZE = 32 << 20
 _LONGEST_ERROR = 300
 _RAW = "application/octet-stream"
 _FIELD_TYPES = ("application/json", "application/x-www-form-urlencoded", "multipart/form-data")
+_memory_for_put = decoded_whole(
+    2 * BATCH * len(Put.__struct_fields__), lambda: Invalid(f"jobs: a batch may have {BATCH:,} jobs", "jobs")
+)
 
 
 class JobMethods:
@@ -105,9 +110,8 @@ class JobMethods:
         if kind not in _FIELD_TYPES:
             upload.limit_to(most, "jobs.max_size")
             _check_query(upload)
-            return requests.from_text(query, Put), bytes(
-                await upload.read()
-            ) if upload.request.body_exists else None
+            asked = requests.from_text(query, Put)
+            return asked, await upload.read(JOB_COPIES) if upload.request.body_exists else None
         if query:
             problem = (
                 f"put all the fields in the body; or to send the payload as the body, say that it is {_RAW}"
@@ -116,7 +120,7 @@ class JobMethods:
         if kind == "application/json":
             upload.limit_to(max(_BATCH_SIZE, 6 * most), "send fewer jobs at once")
             try:
-                return requests.from_json(await upload.read(), upload.charset, Put), None
+                return requests.from_json(await upload.read_json(_memory_for_put), upload.charset, Put), None
             except Invalid as error:
                 if (error.field or "").endswith("payload"):
                     raise Invalid(
@@ -144,10 +148,22 @@ class JobMethods:
             round(asked.wait * SECOND),
             lambda: upload.is_connected and self._keys.is_active(key),
         )
-        shown = [self._shown(job, asked.base64) for job in jobs]
-        for details, job in zip(shown, jobs, strict=True):
-            details.token = job.token or ""
+        tokens = {job.id: job.token or "" for job in jobs}
+        try:
+            await upload.claim(_memory_to_show(jobs))
+        except Unavailable:
+            for reservation in self._still_reserved(tokens):
+                self._reservations.give_back(reservation)
+            raise
+        shown = [self._shown(reservation.job, asked.base64) for reservation in self._still_reserved(tokens)]
+        for details in shown:
+            details.token = tokens[details.id]
         return 200, JobList(shown)
+
+    def _still_reserved(self, tokens: dict[int, str]) -> list[Reservation]:
+        """A reservation can run out while its reply waits for memory."""
+        found = filter(None, map(self._reservations.by_token.get, tokens))
+        return [reservation for reservation in found if reservation.job.token == tokens[reservation.job.id]]
 
     async def _touch(self, key: Key, upload: Upload) -> Reply:
         def touch(reservation: Reservation, done: Callable[[], object]) -> str:
@@ -230,6 +246,7 @@ class JobMethods:
             jobs = [job]
         else:
             raise NotFound(f"there is no job {asked.id}", "id")
+        await upload.claim(_memory_to_show(jobs))
         shown, size = [], 0
         for job in jobs:
             if size < _BATCH_SIZE:
@@ -282,6 +299,11 @@ class JobMethods:
                 return shown
         shown.payload_base64 = base64.b64encode(payload).decode()
         return shown
+
+
+def _memory_to_show(jobs: list[Job]) -> int:
+    size = min(sum(job.size for job in jobs), 2 * _BATCH_SIZE)
+    return JOB_COPIES * size if size > SMALL else 0
 
 
 def _check_query(upload: Upload) -> None:

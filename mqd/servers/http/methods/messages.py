@@ -62,6 +62,7 @@ class MessageMethods:
 
     async def _preview(self, key: Key, upload: Upload) -> Reply:
         asked = requests.from_text(upload.request.query, requests.Preview)
+        await upload.claim(await self._records.memory_to_show(key, asked.id))
         return 200, await self._records.preview(key, asked.id, asked.position)
 
     async def _act(self, verb: Verb, key: Key, upload: Upload) -> Reply:

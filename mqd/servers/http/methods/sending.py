@@ -1,7 +1,5 @@
 """Handles `msg.send` and `msg.send_raw`. A 202 is returned only after the mail has been synced to disk."""
 
-from contextlib import nullcontext
-
 from msgspec.structs import asdict, astuple
 
 from mqd.intake.accept import Intake
@@ -12,16 +10,12 @@ from mqd.servers.http import requests, send, send_raw
 from mqd.servers.http.body import Upload
 from mqd.servers.http.routes import Reply, Route
 from mqd.servers.http.send_fields import Send
-from mqd.services.uploads import Uploads
 from mqd.status.records import Records
-
-_CHECKED_IN_TURN_ABOVE = 1 << 20  # bytes of recipients; longer lists are checked one at a time
 
 
 class SendMethods:
-    def __init__(self, intake: Intake, uploads: Uploads, records: Records) -> None:
+    def __init__(self, intake: Intake, records: Records) -> None:
         self._intake = intake
-        self._uploads = uploads
         self._records = records
         queued = (Accepted, AcceptedAndTried)
         self.methods = {
@@ -33,26 +27,23 @@ class SendMethods:
 
     async def _send(self, key: Key, upload: Upload) -> Reply:
         intake, idempotency_key = self._intake, requests.idempotency_key(upload)
-        submission, wait, dry_run, most, list_size = astuple(await send.read(upload, intake.check_count))
+        submission, wait, dry_run, most = astuple(await send.read(upload, intake.check_count))
         submission.lane = submission.lane or upload.request.headers.get("X-Mqd-Lane")
         submission.idempotency_key = idempotency_key
         if most > upload.limits.recipients:
             await intake.count_first(submission.recipients or ())
-        if dry_run or list_size > _CHECKED_IN_TURN_ABOVE:
-            async with self._uploads.turn if list_size > _CHECKED_IN_TURN_ABOVE else nullcontext():
-                if dry_run:
-                    return 200, await intake.dry_run(key, submission)
-                accepted = await intake.accept(key, submission)
-        else:
-            accepted = await intake.accept(key, submission)
+        if dry_run:
+            return 200, await intake.dry_run(key, submission)
+        accepted = await intake.accept(key, submission)
         del submission  # frees its memory before the wait
         return await self._with_results(key, upload, accepted, wait) if wait else (202, accepted)
 
     async def _send_raw(self, key: Key, upload: Upload) -> Reply:
         idempotency_key, asked = requests.idempotency_key(upload), await send_raw.read(upload)
         asked.lane, wait = asked.lane or upload.request.headers.get("X-Mqd-Lane"), asked.wait
-        accepted = await self._intake.accept_raw(key, send_raw.as_raw_mail(asked, idempotency_key))
-        del asked  # frees its memory before the wait
+        mail = send_raw.as_raw_mail(asked, idempotency_key)
+        del asked  # so that intake can free the mail's bytes, once it has parsed them
+        accepted = await self._intake.accept_raw(key, mail)
         return await self._with_results(key, upload, accepted, wait) if wait else (202, accepted)
 
     async def _with_results(self, key: Key, upload: Upload, accepted: Accepted, wait: float) -> Reply:

@@ -1,12 +1,19 @@
 """Handles the methods that remote workers call. docs/workers.md describes their protocol."""
 
+from typing import Any
+
 from mqd.model import protocol
+from mqd.model.errors import TooLarge
 from mqd.model.keys import Key, Scope
 from mqd.sending.workers import Workers
 from mqd.servers.http import requests
-from mqd.servers.http.body import Upload
+from mqd.servers.http.body import Upload, decoded_whole
 from mqd.servers.http.routes import Reply, Route
 from mqd.services.keyring import Keyring
+from mqd.services.memory_budget import SMALL
+
+_MOST_VALUES = 500_000  # a result for each of 50 recipients, in each lease that a worker may hold
+_memory_for = decoded_whole(_MOST_VALUES, lambda: TooLarge(f"a request may have {_MOST_VALUES:,} values"))
 
 
 class WorkerMethods:
@@ -23,7 +30,7 @@ class WorkerMethods:
         }
 
     async def _lease(self, key: Key, upload: Upload) -> Reply:
-        asked = requests.from_json_field(await upload.read(), "request", protocol.Ask)
+        asked = await _read(upload, protocol.Ask, 0)
 
         def is_there() -> bool:
             return upload.is_connected and self._keys.is_active(key)
@@ -31,9 +38,14 @@ class WorkerMethods:
         return 200, await self._workers.lease(key, asked, is_there)
 
     async def _report(self, key: Key, upload: Upload) -> Reply:
-        report = requests.from_json_field(await upload.read(), "request", protocol.Report)
+        report = await _read(upload, protocol.Report, upload.limits.request_size)
         return 200, await self._workers.report(key, report)
 
     async def _fetch(self, key: Key, upload: Upload) -> Reply:
-        asked = requests.from_json_field(await upload.read(), "request", protocol.Fetch)
+        asked = await _read(upload, protocol.Fetch, 16 * SMALL)
         return 200, self._workers.fetch(key, asked)
+
+
+async def _read(upload: Upload, shape: Any, most: int) -> Any:
+    upload.limit_to(most, "for a worker's request")
+    return requests.from_json_field(await upload.read_json(_memory_for), "request", shape)
