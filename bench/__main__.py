@@ -16,6 +16,7 @@ from bench import (
     crashes,
     enqueue,
     idle,
+    isolation,
     jobs,
     latency,
     memory,
@@ -28,6 +29,7 @@ from bench import (
     sizes,
     slow_disk,
     soak,
+    storm,
     throughput,
     tls,
     workers,
@@ -54,8 +56,12 @@ OTHERS = {
     "job-batches": jobs.batches,
     "million-jobs": jobs.million,
     "latency": latency.latency,
+    "resets": isolation.resets,
+    "troubled-list": isolation.troubled_list,
+    "many-lists": isolation.many_lists,
     "idle": idle.idle,
     "soak": soak.soak,
+    "storm": storm.storm,
     "ten-million": backlog.ten_million,
     "eight-uploads": backlog.eight_uploads,
     "memory": memory.memory,
@@ -97,7 +103,7 @@ def _sync_time():
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice([*ALL, "matrix"]))
 @click.option("--rounds", default=3, show_default=True, help="The median round is reported.")
-@click.option("--minutes", default=20.0, show_default=True, help="The length of a round of soak.")
+@click.option("--minutes", default=20.0, show_default=True, help="The length of a round of soak or storm.")
 def main(names, rounds, minutes):
     """Measure mqd beside its peers. With no names: relayed, distant, baselines, million and overtaking.
 
@@ -111,7 +117,10 @@ def main(names, rounds, minutes):
         f"{os.cpu_count()} cores, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
         f"a sync takes {_sync_time():.2f} ms\n"
     )
-    figures, parts = Figures(), ALL | {"soak": partial(soak.soak, minutes=minutes)}
+    figures, parts = (
+        Figures(),
+        ALL | {name: partial(ALL[name], minutes=minutes) for name in ("soak", "storm")},
+    )
     names = [part for name in names for part in (MATRIX if name == "matrix" else [name])]
     for name in names or USUAL:
         for number in range(rounds):

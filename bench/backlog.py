@@ -33,7 +33,7 @@ async def side_by_side(measure, daemons, times):
     return [statistics.median(each) for each in zip(*rounds, strict=True)]
 
 
-async def _start_up(daemon):
+async def start_up(daemon):
     await daemon.stop()
     return (await daemon.start()).start_up
 
@@ -65,7 +65,7 @@ async def million(figures: Figures):
         figures.ratio("Accepting 1,000,000", took, _bare_insert(recipients), "executemany", "s", at_most=1)
         figures.value("Accepting 1,000,000: peak memory", daemon.peak_memory(), "MB", at_most=250)
         async with rig.mqd() as empty:
-            times = await side_by_side(_start_up, (daemon, empty), 9)
+            times = await side_by_side(start_up, (daemon, empty), 9)
         figures.ratio("Start-up with 1,000,000 waiting", *times, "empty", "s", at_most=1.1)
         peak, rate = await _drain_memory(daemon, MILLION)
         figures.value("Draining 1,000,000: peak memory", peak, "MB", at_most=80)
@@ -99,7 +99,7 @@ async def ten_million(figures: Figures):
     async with rig.mqd() as big, rig.mqd() as small, rig.mqd() as empty:
         for daemon in [big] * 10 + [small]:
             await rig.post_list(daemon, request)
-        times = await side_by_side(_start_up, (big, small), 9)
+        times = await side_by_side(start_up, (big, small), 9)
         figures.ratio("Start-up with 10,000,000 waiting", *times, "1,000,000", "s", at_most=1.1)
         times = await side_by_side(_stats_time, (big, empty), 1000)
         figures.ratio("Stats with 10,000,000 waiting", *times, "empty", "ms", at_most=1.1)

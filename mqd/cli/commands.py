@@ -68,7 +68,10 @@ def command(
             if shared.get("json"):
                 click.echo(json.dumps(answer, indent=2))
             else:
-                show(answer)
+                try:
+                    show(answer)
+                except KeyError as field:
+                    sys.exit(f"mqctl: the answer has no {field}; restart the daemon if mqd has been upgraded")
             sys.exit(status(answer))
 
         return click.command(name)(shared_options(run))

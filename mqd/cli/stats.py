@@ -85,7 +85,7 @@ def _show(answer: dict[str, Any]) -> None:
     if count := answer["paused_recipients"]:
         click.echo(
             f"Paused:          {count:,}{' or more' if count >= 1000 else ''} "
-            "single recipients; `mqctl resume --all` lets them go"
+            f"single recipient{'s' * (count > 1)}; `mqctl resume --all` ends the pause"
         )
     click.echo(f"Disk free:       {answer['disk']['free'] >> 20:,} MB")
     if dropped := answer["disk"].get("contents_dropped"):

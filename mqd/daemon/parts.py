@@ -22,7 +22,7 @@ from mqd.mail.signed_tokens import SignedTokens
 from mqd.model.errors import Trouble
 from mqd.model.ids import Flows
 from mqd.model.records import Delivery
-from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.heaps import Scheduler
 from mqd.scheduler.retry import RetryRules
 from mqd.scheduler.routes import Router
 from mqd.sending.actions import Actions
@@ -92,9 +92,9 @@ class Parts:
         # Sending.
         router, rules = Router(*routing_rules(config)), RetryRules(config.retry)
         scheduler, leases, activity = Scheduler[Delivery](router.unsorted), Leases(), Activity()
-        window = Window(scheduler, leases, journal.writer, incidents, clock)
+        window = Window(scheduler, leases, journal, incidents, clock)
         composer = Composer(config, tokens, clock)
-        mail_cache = MailCache(journal, composer, window, incidents, clock)
+        mail_cache = MailCache(config, journal, composer, window, leases, incidents, clock)
         recorder = Recorder(journal.writer, scheduler, window, leases, rules, activity, clock)
         dispatcher = Dispatcher(
             scheduler=scheduler,
@@ -176,7 +176,7 @@ class Parts:
             memory=memory,
             tokens=tokens,
             intake=intake,
-            actions=Actions(journal, stops, window, leases, expiry, activity, clock),
+            actions=Actions(journal, stops, window, expiry, activity, clock),
             stops=stops,
             relays=relays,
             workers=workers,
@@ -196,6 +196,7 @@ class Parts:
             *(bounce_guard, report_reader, webhooks, alerts, intake, drop_folder, retention),
         ]
         self._tasks: Tasks = {
+            "find the waiting lists": window.find_lists,
             "load mail": mail_cache.run,
             **stops.tasks(),
             "expire overdue mail": expiry.run,

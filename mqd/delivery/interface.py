@@ -1,9 +1,9 @@
-"""What the worker loop needs: a source of mail on one side, and a transport on the other."""
+"""What a pool needs: a source of mail on one side, and a transport on the other."""
 
 from collections.abc import Callable
 from typing import Protocol
 
-from mqd.model.records import Abilities, Lease
+from mqd.model.records import Abilities, Lease, Vacancy
 from mqd.model.states import Outcome
 
 
@@ -19,7 +19,8 @@ class Source(Protocol):
 
     def close(self) -> None: ...
 
-    def lease(self, abilities: Abilities) -> Lease | None: ...
+    def lease(self, abilities: Abilities, vacancy: Vacancy) -> Lease | None:
+        """Give the next mail that the vacancy takes."""
 
     def may_send(self, lease: Lease) -> bool:
         """Asked at the last moment, as a lease can wait long behind a slow relay."""
@@ -28,7 +29,10 @@ class Source(Protocol):
 
     def connection_limit(self) -> int: ...
 
-    def wants_connection(self, existing: int) -> bool: ...
+    def wants_connection(self, existing: int, vacancy: Vacancy) -> bool: ...
+
+    def is_stuck(self) -> bool:
+        """Whether every mail on the wire has stalled, while transactional mail for another domain waits."""
 
     def connected(self) -> None: ...
 
@@ -59,7 +63,11 @@ class Session(Protocol):
         """Do all that cannot yet deliver the mail. None means go on."""
 
     async def send(self, lease: Lease, following: Lease | None) -> Outcome:
-        """Hand the mail over. `following` will be announced next, and may ride along."""
+        """Hand the mail over. `following` will be announced next, and may ride along.
+
+        This must send nothing if the session is not `usable`, because the pool calls `abort` first to stop a
+        mail that has been cancelled. The lease's pieces have doubled dots, which `as_received` undoes.
+        """
 
     def abort(self) -> None:
         """Make whatever is waiting on the relay end now."""

@@ -16,7 +16,7 @@ from mqd.jobs.tube import Tube
 from mqd.model.errors import Unavailable
 from mqd.model.jobs import DELAYED, Job, JobState
 from mqd.scheduler.flow import REFILL, Flow, Refill, RouteQueue
-from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.heaps import Scheduler
 from mqd.storage import jobs as stored
 from mqd.storage.journal import Journal
 from mqd.storage.writer import OnFailure, read_each

@@ -25,7 +25,7 @@ _BY_BLAME = {
     ),
     Blame.THROTTLED: (
         "says that we send too fast",
-        "Nothing, unless it lasts: then set `rate`, and run `mqctl reload`.",
+        "mqd slows down by itself. If this lasts, set `rate` and run `mqctl reload`.",
     ),
     Blame.CROWDED: (
         "allows fewer connections",

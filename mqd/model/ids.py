@@ -9,12 +9,18 @@ A *flow* is a sequence of queued deliveries that takes turns with other flows. I
     negative   one key's small messages in one lane, and the retries of that key's lists
     zero       deliveries that are paused or scheduled; nothing is ever read from this flow
 
-The lowest bit of a flow's id is its lane. A *route flow* holds those deliveries of a main flow that take
-one route, and has the route's number in its high bits.
+The lowest bit of a flow's id is its lane. A *route flow* holds those deliveries of a main flow that take one
+route, and has the route's number in its high bits. A *side flow* holds those of a key's deliveries in one
+lane that wait for one cause, such as a domain that is backed off, and has a hash of the cause in its middle
+bits.
 """
 
+from zlib import crc32
+
 _POSITION_BITS = 24
+_CAUSE_SHIFT = 22
 _ROUTE_SHIFT = 42
+_CAUSES = (1 << 20) - 1
 
 LAST_POSITION = (1 << _POSITION_BITS) - 1
 ROUTE_NUMBERS = (1 << 20) - 1
@@ -49,12 +55,25 @@ def shared_flow(key: int, lane: int) -> int:
 
 
 def route_flow(flow: int, route_number: int) -> int:
-    return main_flow(flow) + (route_number << _ROUTE_SHIFT) * (1 if flow > 0 else -1)
+    size = abs(flow) & ((1 << _ROUTE_SHIFT) - 1) | route_number << _ROUTE_SHIFT
+    return size if flow > 0 else -size
+
+
+def side_flow(flow: int, key: int, cause: str) -> int:
+    """The side flow for a delivery of this flow and key. It keeps the lane and the route."""
+    route_bits = abs(flow) >> _ROUTE_SHIFT << _ROUTE_SHIFT
+    cause_bits = (1 + crc32(cause.encode()) % _CAUSES) << _CAUSE_SHIFT
+    return shared_flow(key, lane_of(flow)) - cause_bits - route_bits
 
 
 def main_flow(flow: int) -> int:
-    size = abs(flow) & ((1 << _ROUTE_SHIFT) - 1)
-    return size if flow > 0 else -size
+    if flow > 0:
+        return flow & ((1 << _ROUTE_SHIFT) - 1)
+    return -(-flow & ((1 << _CAUSE_SHIFT) - 1))
+
+
+def is_side_flow(flow: int) -> bool:
+    return flow < 0 and -flow >> _CAUSE_SHIFT & _CAUSES != 0
 
 
 def lane_of(flow: int) -> int:
@@ -126,7 +145,3 @@ def sql_list_flow(message: str, lane: str) -> str:
 
 def sql_shared_flow(key: str, lane: str) -> str:
     return f"(-2 * {key} + {lane})"
-
-
-def sql_public_id(message: str, token: str) -> str:
-    return f"printf('%010x', {message}) || {token}"

@@ -37,6 +37,7 @@ class Ask(Caller):
     eight_bit: bool = False
     utf8: bool = False
     rate: Annotated[list[Name], Meta(max_length=20)] = []
+    bulk: bool = True  # false asks for transactional mail only
 
 
 class Piece(Struct, omit_defaults=True):

@@ -18,6 +18,10 @@ LIST_ABOVE = 100
 
 MAX_SUBJECT = 2000
 
+# A recipient's template values are left in the journal until its turn, if they are longer than this.
+LONGEST_VARS_IN_MEMORY = 1000
+VARS_ON_DISK = ""
+
 
 class Message(Struct, gc=False):
     id: int
@@ -133,7 +137,7 @@ class Delivery(HeapEntry):
 
     address: str
     name: str | None = None
-    vars: str | None = None  # its own template values, as JSON
+    vars: str | None = None  # its own template values, as JSON, or VARS_ON_DISK
     tries: int = 0  # attempts spent
     waited: int = 0  # the sum of its retry delays so far, which `max_age` bounds
     held_since: int | None = None  # when the current run of refusals that spent no attempt began
@@ -147,6 +151,18 @@ class Delivery(HeapEntry):
     @property
     def lane(self) -> int:
         return ids.lane_of(self.flow)
+
+    @property
+    def domain(self) -> str:
+        return self.address.rpartition("@")[2]
+
+    @property
+    def is_untried(self) -> bool:
+        return self.held_since is None and not self.tries
+
+    def shed_long_vars(self) -> None:
+        if self.vars and len(self.vars) > LONGEST_VARS_IN_MEMORY:
+            self.vars = VARS_ON_DISK
 
     @classmethod
     def of(cls, recipient: Recipient, ready_at: int, delivery_id: int, flow: int) -> "Delivery":
@@ -162,6 +178,14 @@ class Abilities(Struct, frozen=True, gc=False):
     most_recipients: int = 1  # in one transaction
     eight_bit: bool = False
     utf8: bool = False
+
+
+class Vacancy(Struct, frozen=True, gc=False):
+    """What mail a pool has a place for, as it keeps one connection free of bulk mail."""
+
+    takes_bulk: bool = True
+    is_last: bool = False  # all its other connections are busy
+    only_lane: int | None = None  # if the next mail is in the other lane, it takes none
 
 
 class SharedPiece(bytes):

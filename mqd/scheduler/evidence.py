@@ -13,6 +13,8 @@ groups refusals by their wording, and watches what happens to the mail that got 
 
 Some wordings are *presumed* to be the mail's fault, because the reply table knows them: `550 No such user`.
 Such a mail is blamed at once. If the wording then turns out to be the relay's, the mail is requeued.
+A failed mail can never show that, so when a vague wording such as `550 mailbox unavailable` keeps coming, a
+*sample* of its mails is tried once more before they fail.
 
 All of this is kept in memory and is bounded. What is forgotten can only make a bad address wait longer.
 """
@@ -26,7 +28,7 @@ from mqd.model.states import Blame, Outcome
 from mqd.model.times import DAY, HOUR, SECOND
 from mqd.scheduler.retests import Retests, Suspect
 from mqd.scheduler.traits import FEW, TRAITS
-from mqd.scheduler.wording import is_conclusive, wording_of
+from mqd.scheduler.wording import is_conclusive, says_no_such_address, wording_of
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -38,6 +40,9 @@ _SINGLED_OUT_TIMES = 3
 _SPACED_REFUSALS = 3
 _NEXT_MAIL_WITHIN = 100  # milliseconds; a limit could lift in a longer gap
 _PROOF_LASTS = 5 * SECOND  # it covers a list's last addresses, which no other mail follows
+
+_SAMPLED = range(3, 9)  # the third to the eighth mail that gets a vague wording
+_THEN_ONE_IN = 16
 
 _MOST_WORDINGS = 1000
 _MOST_SUSPECTS = 20_000
@@ -51,6 +56,8 @@ class _Wording:
     run_after: int = 0
     singled_out: int = 0  # times since its last run
     singled_out_at: int = 0
+    refused: int = 0  # mails, since it last went unheard for an hour
+    refused_at: int = 0
     relays_until: int = 0  # until then it belongs to the relay
 
 
@@ -165,17 +172,27 @@ class Evidence:
             is_proved = is_current and wording.singled_out >= _SINGLED_OUT_TIMES
         is_own = is_proved and (traits.charged or refusals.count >= _SPACED_REFUSALS)
 
+        is_sample = is_own and is_first and _is_sample(wording, outcome, now)
+
         _put(self._just_refused, (text, lease.author), now, FEW)
-        if not is_own:
-            refusals.was_held = True
+        if is_sample or not is_own:
+            is_own, refusals.was_held = False, not is_sample
             outcome = Outcome(Blame.UNCLEAR, outcome.reply, outcome.permanent) if traits.charged else outcome
         if not (is_proved or is_relays):
             suspect = Suspect(delivery.id, lease.message.shared_flow, lease.author, text)
             self.retests.offer(suspect, refusals.retests, (lease.ended_at or now) - lease.since)
-        is_singled_out = not (is_first or is_relays) and wording.singled_out > 0
+        is_singled_out = is_sample or (not (is_first or is_relays) and wording.singled_out > 0)
         return Ruling(
             outcome, is_own, self._is_overdue(delivery, outcome, now), is_first, is_singled_out, text
         )
+
+    def excuse(self, delivery: Delivery, outcome: Outcome, is_overdue: bool) -> Ruling:
+        """For a refusal that is part of its domain's trouble, and so is no evidence of anything else."""
+        self._next_mails.pop(delivery.id, None)
+        self.retests.forget(delivery.id)
+        if outcome.blame is Blame.RECIPIENT:
+            outcome = Outcome(Blame.UNCLEAR, outcome.reply, outcome.permanent)
+        return Ruling(outcome, is_overdue=is_overdue, is_singled_out=True)
 
     def failed(self, delivery: Delivery, ruling: Ruling, now: int) -> None:
         """The mail has left the queue. If an operator retries it and it passes, that proves nothing."""
@@ -233,6 +250,14 @@ class Evidence:
             return False
         sounds_final = outcome.permanent and outcome.blame is not Blame.DENIED
         return now - max(held_since, self._relented_at) >= DAILY_LIMIT and (others_pass or sounds_final)
+
+
+def _is_sample(wording: _Wording, outcome: Outcome, now: int) -> bool:
+    if not (outcome.permanent and TRAITS[outcome.blame].charged) or says_no_such_address(outcome.reply):
+        return False
+    wording.refused = 1 + wording.refused * (now < wording.refused_at + HOUR)
+    wording.refused_at = now
+    return wording.refused in _SAMPLED or wording.refused % _THEN_ONE_IN == 0
 
 
 def _put(kept: dict[K, V], key: K, value: V, most: int) -> None:

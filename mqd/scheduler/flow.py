@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from heapq import heapify, heappush
 from typing import Any, Generic, TypeVar
 
-from mqd.model.ids import is_list_flow
 from mqd.model.records import HeapEntry
 from mqd.model.states import Lane
 
@@ -27,14 +26,16 @@ REFILL = 500
 class Flow(Generic[E]):
     __slots__ = (
         "awake",
+        "has_had_turn",
         "heap",
-        "held_until",
-        "hold",
         "horizon",
         "id",
+        "interval",
+        "is_named",
         "key_queue",
         "needs_refill",
         "newest",
+        "not_before",
         "refill",
         "version",
         "wake_at",
@@ -48,11 +49,13 @@ class Flow(Generic[E]):
         self.horizon: Position | None = None  # None: nothing is on disk only
         self.version = 0  # moves with the horizon, to void a refill that was read before
         self.newest: E | None = None  # the last new mail that fell beyond the horizon
+        self.is_named = False  # its owner asks for it by name, and sets `refill` itself
+        self.has_had_turn = False  # it has given an entry since it was last read from its start
         self.awake = False
         self.wake_at: int | None = None
         self.needs_refill = False
-        self.hold = 0  # while set, the flow gives one entry every so many milliseconds
-        self.held_until = 0
+        self.interval = 0  # while set, the flow gives one entry every so many milliseconds
+        self.not_before = 0
 
     def admit(self, entry: E) -> bool:
         """Add an entry that the journal holds as queued, unless it lies beyond the window."""
@@ -112,7 +115,7 @@ class RouteQueue:
 
 
 class KeyQueue:
-    __slots__ = ("awake", "flows", "key", "lists_to_refill", "queue", "turns")
+    __slots__ = ("awake", "dormant", "flows", "key", "lists", "queue", "turns")
 
     def __init__(self, queue: RouteQueue, key: int, lane: int) -> None:
         self.queue = queue
@@ -120,7 +123,8 @@ class KeyQueue:
         self.turns = queue.turns[lane]
         self.awake = False
         self.flows: deque[Flow[Any]] = deque()  # those that are awake
-        self.lists_to_refill: deque[Flow[Any]] = deque()
+        self.lists: set[Flow[Any]] = set()  # those that have a heap
+        self.dormant: deque[int] = deque()  # the ids of the list flows that wait for one
 
     def wake(self, flow: Flow[Any]) -> None:
         flow.awake = True
@@ -129,6 +133,6 @@ class KeyQueue:
             self.awake = True
             self.turns.append(self)
 
-    @property
-    def list_entries(self) -> int:
-        return sum(len(flow.heap) for flow in self.flows if is_list_flow(flow.id))
+    def active_lists(self) -> int:
+        """A throttled list gives a mail only now and then, so it does not keep another dormant."""
+        return sum(not flow.interval for flow in self.lists)

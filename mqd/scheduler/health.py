@@ -1,4 +1,8 @@
-"""One relay's health: whether it is paused, when to probe it, and how many connections it bears."""
+"""A relay's health for one pool: whether it is paused, when to probe, and how many connections it bears.
+
+A pause holds all mail, so the probes are chosen to end a needless one quickly. They go first to mail that is
+unlike what was refused, and new mail is tried within half a second, unless all mail is known to be refused.
+"""
 
 from dataclasses import dataclass
 
@@ -6,12 +10,12 @@ from mqd.config.settings import Retry
 from mqd.model.records import Delivery
 from mqd.model.states import Blame, Outcome
 from mqd.model.times import SECOND
-from mqd.scheduler.traits import FEW, TRAITS
+from mqd.scheduler.traits import FEW, FIRST_PROBE, NEW_MAIL_PROBE, TRAITS
 
 _REMEMBERED = 1000
-_FIRST_PROBE = SECOND // 4
 _BRIEF_PAUSE = SECOND
 _GROW_AFTER = 2 * SECOND
+_WITH_ALL_MAIL = (Blame.LOGIN, Blame.TLS, Blame.UNREACHABLE, Blame.SHORTAGE)
 
 
 @dataclass(slots=True)
@@ -33,13 +37,14 @@ class RelayHealth:
         self.created_at = now
         self.passed_at = 0  # when the last mail that the relay took was leased
         self.last_error: tuple[int, Outcome] | None = None
+        self.refuses_connections = False  # the limit is the relay's own count of open connections
         self._limit = connections
         self._grow_at = 0
         self._grow_after = _GROW_AFTER
         self._explained_at = 0
         # Since the relay last took a mail:
         self._streak = 0
-        self._refused: set[int] = set()  # the first few deliveries
+        self._refused_domains: set[str] = set()
         self._refused_messages: dict[int, int] = {}  # when each was last refused
 
     def connections(self, now: int) -> int:
@@ -50,7 +55,7 @@ class RelayHealth:
         if self._limit < self.most and now >= self._grow_at:
             # Bearing the last step is a reason to take the next one soon.
             self._limit = min(self.most, self._limit + 1 + self._limit // 2)
-            self._grow_at = now + SECOND
+            self._grow_at, self.refuses_connections = now + SECOND, False
         return self._limit
 
     def connected(self, now: int) -> None:
@@ -64,6 +69,7 @@ class RelayHealth:
         self.last_error = (now, outcome)
         if others and not self.pause:
             self.shrink(others, now)
+            self.refuses_connections = True
         else:
             self._pause(outcome, now, needs_mail=False)
 
@@ -72,8 +78,8 @@ class RelayHealth:
             self.passed_at = leased_at
         if self.pause and leased_at > self.pause.since:
             self._resume(now)
-        if self._refused and not self.pause:
-            self._refused.clear()
+        if self._refused_domains and not self.pause:
+            self._refused_domains.clear()
             self._refused_messages.clear()
             self._streak = 0
 
@@ -84,8 +90,9 @@ class RelayHealth:
         if traits.charged and not traits.pauses_after:
             return
         self.last_error = (now, outcome)
-        if len(self._refused) < FEW:
-            self._refused.add(delivery.id)
+        is_new_domain = delivery.domain not in self._refused_domains
+        if len(self._refused_domains) < _REMEMBERED:
+            self._refused_domains.add(delivery.domain)
         if len(self._refused_messages) >= _REMEMBERED:
             del self._refused_messages[next(iter(self._refused_messages))]
         self._refused_messages[delivery.message_id] = now
@@ -93,14 +100,20 @@ class RelayHealth:
             # Mail that was already on its way is no probe, and must not lengthen the wait.
             if leased_at > self.pause.since:
                 self._pause(outcome, now, needs_mail=True)
+                if is_new_domain and len(self._refused_domains) <= FEW:
+                    self.new_mail()  # mail for yet another domain may be waiting
         elif traits.pauses_after and not singled_out:
             self._streak += 1
             if outcome.blame is Blame.THROTTLED:
                 self.shrink(self._limit // 2, now)
             # Among mail that passes, one doubtful refusal says little about the relay.
-            amid_passes = traits.doubtful and now < self.passed_at + _BRIEF_PAUSE
+            amid_passes = traits.doubtful and self.is_passing(now)
             if self._streak >= (FEW if amid_passes else traits.pauses_after):
                 self._pause(outcome, now, needs_mail=True)
+
+    def is_passing(self, now: int) -> bool:
+        """Whether the relay took a mail a moment ago."""
+        return now < self.passed_at + _BRIEF_PAUSE
 
     def blamed_the_mail(self, now: int) -> None:
         """The refusals so far have proved to be the mail's own fault."""
@@ -113,12 +126,15 @@ class RelayHealth:
         moment, outcome = self.last_error or (0, None)
         return outcome if moment > max(self.passed_at, self.up_since or 0, self._explained_at) else None
 
-    def probe_order(self, delivery: Delivery) -> tuple[int, int, int, int]:
-        """Probe with the lowest: mail that was never refused, or longest ago."""
+    def probe_order(self, delivery: Delivery) -> tuple[int, ...]:
+        """Probe with the lowest: mail for a domain that has not been refused, then mail that has not."""
         refused_at = self._refused_messages.get(delivery.message_id, 0)
         # If only some mail is refused, the newest, or a list's far end, is the least like it.
-        selective = self.pause and TRAITS[self.pause.outcome.blame].doubtful
+        is_refused_domain = delivery.domain in self._refused_domains
+        is_doubtful = self.pause and TRAITS[self.pause.outcome.blame].doubtful
+        selective = is_doubtful or (self._refused_domains and not is_refused_domain)
         return (
+            is_refused_domain,
             refused_at,
             delivery.ready_at if delivery.held_since else 0,
             delivery.lane,
@@ -128,12 +144,20 @@ class RelayHealth:
     def new_mail(self) -> None:
         """New mail is worth an early probe, unless the trouble is known to be with all mail."""
         pause = self.pause
-        if pause and pause.needs_mail and (TRAITS[pause.outcome.blame].doubtful or len(self._refused) < FEW):
-            pause.probe_at = min(pause.probe_at, pause.refused_at + SECOND)
+        if pause is None or not pause.needs_mail or pause.outcome.blame in _WITH_ALL_MAIL:
+            return
+        if pause.outcome.blame is not Blame.QUOTA or len(self._refused_domains) < FEW:
+            pause.probe_at = min(pause.probe_at, pause.refused_at + NEW_MAIL_PROBE)
 
     def probe_now(self) -> None:
         if self.pause:
             self.pause.probe_at = 0
+
+    def blamed_a_domain(self, now: int) -> None:
+        """The refusals so far have proved to be one domain's trouble, so the pool need not stay small."""
+        self._explained_at = now
+        if not self.refuses_connections:
+            self._limit = self.most
 
     def shrink(self, limit: int, now: int) -> None:
         if now >= self._grow_at + 10 * self._grow_after:
@@ -148,7 +172,7 @@ class RelayHealth:
         pause.outcome, pause.needs_mail, pause.refused_at = outcome, needs_mail, now
         probe = self.policy.probe
         # Providers lock an account after many refused logins.
-        least, most = (probe, 10 * probe) if outcome.blame is Blame.LOGIN else (_FIRST_PROBE, probe)
+        least, most = (probe, 10 * probe) if outcome.blame is Blame.LOGIN else (FIRST_PROBE, probe)
         pause.delay = min(max(2 * pause.delay, least), most)
         pause.probe_at = now + pause.delay
 

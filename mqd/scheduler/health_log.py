@@ -1,9 +1,9 @@
-"""Writes a line to the log when a relay is paused, and when it works again."""
+"""Writes a line to the log when a relay is paused, when it works again, or when a domain is backed off."""
 
 import logging
 
 from mqd.model.advice import advice_for, describe
-from mqd.model.states import Blame
+from mqd.model.states import Blame, Outcome
 from mqd.model.times import SECOND
 from mqd.scheduler.health import RelayHealth
 
@@ -14,7 +14,12 @@ class HealthLog:
     def __init__(self, relay: str) -> None:
         self._relay = relay
         self._logged: Blame | None = None
-        self._logged_at = 0
+        self._logged_at = self._domain_logged_at = 0
+
+    def note_domain(self, domain: str, refusal: Outcome, now: int) -> None:
+        if now - self._domain_logged_at > SECOND:
+            self._domain_logged_at = now
+            log.warning("relay %s refuses mail for %s, which is held: %s", self._relay, domain, refusal.reply)
 
     def note(self, health: RelayHealth, now: int) -> None:
         pause = health.pause

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from typing import NamedTuple
 
+from mqd.model.records import Delivery
 from mqd.model.states import Outcome
 from mqd.model.times import MINUTE
 from mqd.scheduler.traits import FEW
@@ -21,10 +22,14 @@ class MostlyRefused(NamedTuple):
 
 class RecentAttempts:
     def __init__(self) -> None:
-        self._attempts: deque[tuple[int, Outcome | None, int]] = deque(maxlen=_KEPT)
+        self._attempts: deque[tuple[Delivery, Outcome | None, int]] = deque(maxlen=_KEPT)
 
-    def add(self, delivery_id: int, refusal: Outcome | None, now: int) -> None:
-        self._attempts.append((delivery_id, refusal, now))
+    def add(self, delivery: Delivery, refusal: Outcome | None, now: int) -> None:
+        self._attempts.append((delivery, refusal, now))
+
+    def forget(self, domain: str) -> None:
+        """That domain's trouble is its own, and says nothing of the relay."""
+        self._attempts = deque((each for each in self._attempts if each[0].domain != domain), _KEPT)
 
     @property
     def mostly_pass(self) -> bool:
@@ -49,8 +54,8 @@ class RecentAttempts:
     def _latest(self, since: int) -> list[tuple[Outcome | None, int]]:
         """Each mail's last attempt, the oldest first. A mail that passed in the end counts as passed."""
         latest: dict[int, tuple[Outcome | None, int]] = {}
-        for delivery_id, refusal, at in self._attempts:
+        for delivery, refusal, at in self._attempts:
             if at >= since:
-                latest.pop(delivery_id, None)
-                latest[delivery_id] = refusal, at
+                latest.pop(delivery.id, None)
+                latest[delivery.id] = refusal, at
         return list(latest.values())

@@ -3,9 +3,15 @@
 from typing import NamedTuple
 
 from mqd.model.states import Blame
+from mqd.model.times import SECOND
 
 # So many unexplained refusals in a row point at what the mails share: the relay, or their list.
 FEW = 5
+
+FIRST_PROBE = (
+    SECOND // 4
+)  # after a relay is paused or a domain is backed off; each later wait is twice as long
+NEW_MAIL_PROBE = SECOND // 2  # the longest that new transactional mail waits after a refusal, to be a probe
 
 
 class Traits(NamedTuple):

@@ -1,4 +1,4 @@
-"""Reads two things from the text of a refusal: which refusals are the same, and which need no proof."""
+"""Reads the text of a refusal: which refusals are the same, which need no proof, and which name a domain."""
 
 import re
 
@@ -12,6 +12,8 @@ _STATUS = re.compile(r"(?<![\w.])[45]\.\d{1,3}\.\d{1,3}\b(?!\.\d)")  # not part 
 # busy, and a mail that is too large. 5.2.121 and 5.2.122 are Exchange's limits on what one mailbox receives.
 _CONCLUSIVE_STATUS = re.compile(r"[45]\.(1\.([1236]|10)|2\.([12]|12[12]))|4\.2\.0|5\.2\.3|5\.3\.4")
 _GREYLISTING = re.compile(r"gr[ae]y.?list", re.IGNORECASE)
+_NO_SUCH_ADDRESS = re.compile(r"no such|unknown|not found|exist|invalid|illegal|unroute?able", re.IGNORECASE)
+_DESTINATION = re.compile(r"destination|(this|that|recipient'?s?|remote|target) domain", re.IGNORECASE)
 # Addresses, host names, links, counts and ids differ from one refusal to the next.
 _VARYING = re.compile(r"[\d@]|\w\.\w|://")
 _WORD = re.compile(r"\w+")
@@ -24,6 +26,16 @@ def wording_of(reply: str, address: str) -> str:
     user = address.rpartition("@")[0].lower()
     words = [word for word in _WORD.findall(fixed) if word != user]
     return " ".join(codes + words[:_WORDS_COMPARED])[:200]
+
+
+def says_no_such_address(reply: str) -> bool:
+    """No relay describes a limit in such words."""
+    return bool(_NO_SUCH_ADDRESS.search(reply))
+
+
+def names_the_destination(reply: str, domain: str) -> bool:
+    """Whether a refusal says that it is about where the mail goes, which is a hint but no proof."""
+    return bool(_DESTINATION.search(reply)) or f" {domain}" in reply.lower()
 
 
 def is_conclusive(outcome: Outcome) -> bool:

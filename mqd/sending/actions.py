@@ -15,8 +15,7 @@ from mqd.model.records import Message
 from mqd.model.states import State, StopFlag
 from mqd.sending.activity import Activity
 from mqd.sending.expiry import Expiry
-from mqd.sending.leases import Leases
-from mqd.sending.stops import NO_FLAGS, Done, Stops
+from mqd.sending.stops import NO_FLAGS, Done, Stops, changes
 from mqd.sending.window import Window
 from mqd.storage import reads, search, stops
 from mqd.storage.journal import Journal
@@ -33,7 +32,7 @@ class Verb(StrEnum):
 
 
 _FLAG_SET_BY = {Verb.PAUSE: StopFlag.PAUSED, Verb.RESUME: NO_FLAGS, Verb.CANCEL: StopFlag.CANCELLED}
-_FLAGS_CHANGED_BY = {Verb.PAUSE: NO_FLAGS, Verb.RESUME: StopFlag.PAUSED, Verb.CANCEL: None}  # None: any
+_REQUIRED_FLAGS = {Verb.PAUSE: NO_FLAGS, Verb.RESUME: StopFlag.PAUSED, Verb.CANCEL: None}  # None: any
 
 
 class Actions:
@@ -42,7 +41,6 @@ class Actions:
         journal: Journal,
         stops: Stops,
         window: Window,
-        leases: Leases,
         expiry: Expiry,
         activity: Activity,
         clock: Clock,
@@ -50,7 +48,6 @@ class Actions:
         self._journal = journal
         self._stops = stops
         self._window = window
-        self._leases = leases
         self._expiry = expiry
         self._activity = activity
         self._clock = clock
@@ -68,8 +65,10 @@ class Actions:
             return done
 
         # Recipients that were paused on their own are resumed with their message, but are counted once.
-        counted = [each.message.id for each in whole if verb is not Verb.RESUME or _changes(verb, each)]
-        chosen.stop_flags = _FLAGS_CHANGED_BY[verb]
+        counted = [
+            each.message.id for each in whole if verb is not Verb.RESUME or changes(each.stop_flags, NO_FLAGS)
+        ]
+        chosen.stop_flags = _REQUIRED_FLAGS[verb]
         others = await self._flag_deliveries(verb, replace(chosen, but_messages=counted or None), dry_run)
         if verb is Verb.RESUME and counted:
             await self._flag_deliveries(verb, chosen, dry_run)
@@ -86,11 +85,11 @@ class Actions:
         return [each for each in found if StopFlag.CANCELLED not in each.stop_flags]
 
     async def _flag_messages(self, verb: Verb, whole: list[WholeMessage], dry_run: bool) -> Done:
-        changed, on_wire = sum(each.queued for each in whole if _changes(verb, each)), 0
-        for each in () if dry_run else whole:
-            await self._stops.flag_message(each.message, _FLAG_SET_BY[verb])
-            on_wire += 0 if verb is Verb.RESUME else self._leases.count_in(each.message.id)
-        return Done(max(0, changed - on_wire), on_wire)
+        flag = _FLAG_SET_BY[verb]
+        if dry_run:
+            return Done(sum(each.queued for each in whole if changes(each.stop_flags, flag)))
+        done = [await self._stops.flag_message(each.message, flag) for each in whole]
+        return Done(sum(each.changed for each in done), sum(each.sending for each in done))
 
     async def _flag_deliveries(self, verb: Verb, chosen: Filter, dry_run: bool) -> Done:
         changed = on_wire = 0
@@ -128,7 +127,3 @@ class Actions:
         while delivery_ids := await self._journal.search(search.ids, chosen, after, STEP):
             yield delivery_ids
             after = delivery_ids[-1]
-
-
-def _changes(verb: Verb, whole: WholeMessage) -> bool:
-    return verb is Verb.CANCEL or (StopFlag.PAUSED in whole.stop_flags) == (verb is Verb.RESUME)

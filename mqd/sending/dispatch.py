@@ -1,4 +1,4 @@
-"""Chooses the next delivery for a relay, and makes a lease of it with its copy of the mail.
+"""Moves deliveries into and out of the scheduler, and makes each lease, with its copy of the mail.
 
 New mail enters the scheduler here, after its commit. With routing rules, a flow starts *unsorted*, and is
 sorted as it is read: a delivery that would block those behind it moves to a flow for its route alone.
@@ -7,27 +7,25 @@ A delivery that turns out to be overdue or suppressed, or whose copy cannot be m
 reaches a relay. Whenever no lease is given, the window's listeners are told when to ask again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from mqd.clock import Clock
 from mqd.mail.compose import ComposedMail
 from mqd.mail.templates import TemplateError
 from mqd.model.ids import is_list_flow, route_flow
-from mqd.model.records import Abilities, Delivery, Lease, Message, address_of
+from mqd.model.records import VARS_ON_DISK, Abilities, Delivery, Lease, Message, address_of
 from mqd.model.states import State
 from mqd.model.times import SECOND
 from mqd.scheduler.flow import RouteQueue
-from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.heaps import Scheduler
 from mqd.scheduler.routes import Router
 from mqd.sending.activity import Activity
 from mqd.sending.composer import Composer
 from mqd.sending.leases import Leases
-from mqd.sending.mail_cache import MailCache
+from mqd.sending.mail_cache import MailCache, may_pass_by_itself
 from mqd.sending.recorder import Recorder
 from mqd.sending.window import Window
 from mqd.services.incidents import Incidents
-from mqd.shortage import is_shortage
-from mqd.storage.database import is_damage
 from mqd.storage.messages import NewMessage
 from mqd.storage.upkeep import EXPIRY_REPLY
 
@@ -88,12 +86,18 @@ class Dispatcher:
             return
         is_in_window = False
         for delivery in new.deliveries:
+            delivery.shed_long_vars()
             is_in_window |= self._scheduler.offer(delivery, message.key, new=True)
         if is_in_window:
             self._mail_cache.add_new(message, new.content)
 
     def next_delivery(
-        self, now: int, queues: Sequence[RouteQueue], lanes: Sequence[int], turn: int = 0
+        self,
+        now: int,
+        queues: Sequence[RouteQueue],
+        lanes: Sequence[int],
+        turn: int = 0,
+        skipped: Collection[int] = (),
     ) -> Delivery | None:
         """The next one in `queues`, which take turns by `turn`, or an unsorted one that belongs in them."""
         if self._recorder.is_behind:
@@ -103,15 +107,16 @@ class Dispatcher:
             searched = [router.unsorted, *queues]
             turn %= len(searched)
             searched = searched[turn:] + searched[:turn]
-        while delivery := scheduler.peek(now, searched, lanes):
+        while delivery := scheduler.peek(now, searched, lanes, skipped):
             if not router.sorts or scheduler.queue_of(delivery) is not router.unsorted:
                 return delivery
-            if (mail := self._mail_cache.get(delivery.message_id)) is None:  # only it has the sender
+            sender = self._mail_cache.sender_of(delivery.message_id) if router.by_sender else ""
+            if sender is None:
                 self._load(delivery, now)
                 return None
-            if self._sort(delivery, mail, queues, now):
+            if self._sort(delivery, sender, queues, now):
                 return delivery
-        self._window.found_nothing(for_anybody=router.is_plain and len(lanes) > 1)
+        self._window.found_nothing(for_anybody=router.is_plain and len(lanes) > 1 and not skipped)
         return None
 
     def lease(self, delivery: Delivery, now: int, abilities: Abilities, most: int) -> Lease | None:
@@ -122,7 +127,7 @@ class Dispatcher:
         taken: list[Delivery] = []
         try:
             if mail.is_slow_to_copy(delivery, abilities):
-                self._mail_cache.copy_ahead(mail, delivery, abilities)
+                self._mail_cache.copy_ahead(mail, delivery, abilities, now)
                 return None
             self._window.take(delivery, now)
             taken.append(delivery)
@@ -137,9 +142,22 @@ class Dispatcher:
                 self._incidents.note("compose a mail", error, about=f"message {mail.message.public_id}")
             self._give_up(taken or [delivery], mail.message, error, now)
             return None
+        self._mail_cache.leased(mail.message, len(taken))
         if lease:
             self._leases.handed_out(lease)
         return lease
+
+    def slow_since(self, delivery: Delivery) -> int | None:
+        """After `lease` gave None: since when the delivery has waited for slow work or memory, if so."""
+        if delivery.id in self._leases.active:  # it has ended instead
+            return None
+        return self._mail_cache.slow_since(delivery.message_id)
+
+    def move(self, delivery: Delivery, flow: int, now: int) -> None:
+        """Move a delivery that waits in a heap to another flow. It is leased until that is committed."""
+        key = self._scheduler.key_of(delivery)
+        self._window.take(delivery, now)
+        self._recorder.move(delivery, flow, key)
 
     def may_send(self, lease: Lease) -> bool:
         """The last check before a mail's data leaves, as a lease can wait long behind a slow relay."""
@@ -155,8 +173,6 @@ class Dispatcher:
     ) -> Lease | None:
         """Returns None if the delivery has ended instead."""
         message, self.last_leased_at = mail.message, now
-        if message.accepted == 1:
-            self._mail_cache.discard(message.id)
         if self._is_overdue(message):
             self._recorder.end(delivery, State.EXPIRED, EXPIRY_REPLY)
             return None
@@ -164,6 +180,8 @@ class Dispatcher:
             self._recorder.end(delivery, State.SUPPRESSED, reason)
             self._window.notify_soon()
             return None
+        if delivery.vars == VARS_ON_DISK:
+            delivery.vars = self._mail_cache.vars_of(delivery.id)
         lease = self._composer.make_lease(mail, delivery, abilities, now)
         if mail.effort:  # a heavy template gets half of the loop's time at most
             self._scheduler.delay(delivery.flow, self._clock.now() + mail.effort)
@@ -196,7 +214,9 @@ class Dispatcher:
         if failure := self._mail_cache.failure(delivery.message_id, now):
             self._window.take(delivery, now)
             self._give_up([delivery], failure.message, failure.error, now)
-        elif not self._mail_cache.is_loading:
+        elif self._mail_cache.is_large(delivery.message_id):
+            self._mail_cache.load_large(delivery.message_id, delivery.lane, now)
+        elif not self._mail_cache.is_loading and self._mail_cache.slow_since(delivery.message_id) is None:
             upcoming = [delivery, *self._scheduler.upcoming(delivery, _READ_AHEAD)]
             self._mail_cache.load(list(dict.fromkeys(each.message_id for each in upcoming)))
 
@@ -204,7 +224,7 @@ class Dispatcher:
         self, deliveries: list[Delivery], message: Message | None, error: Exception, now: int
     ) -> None:
         """Their mail cannot be made. They wait if the error may pass, and otherwise they fail."""
-        may_pass, flow = is_shortage(error) or is_damage(error), deliveries[0].flow
+        may_pass, flow = may_pass_by_itself(error), deliveries[0].flow
         if may_pass and is_list_flow(flow):
             self._scheduler.delay(flow, now + SECOND)  # or a long list would be postponed mail by mail
         for delivery in deliveries:
@@ -215,10 +235,10 @@ class Dispatcher:
                 self._recorder.end(delivery, State.FAILED, reason)
         self._window.notify_soon()
 
-    def _sort(self, delivery: Delivery, mail: ComposedMail, wanted: Sequence[RouteQueue], now: int) -> bool:
+    def _sort(self, delivery: Delivery, sender: str, wanted: Sequence[RouteQueue], now: int) -> bool:
         """Returns whether an unsorted delivery is for the caller. If not, it is moved out of the way."""
         router = self._router
-        route = router.route(delivery.lane, mail.sender, delivery.address)
+        route = router.route(delivery.lane, sender, delivery.address)
         its_flow = route_flow(delivery.flow, route.number)
         may_be_mixed = router.by_recipient or (router.by_sender and not is_list_flow(delivery.flow))
         if delivery.flow == its_flow or not may_be_mixed:
@@ -228,8 +248,7 @@ class Dispatcher:
         elif route.queue in wanted and not route.weights:
             return True
         else:
-            self._window.take(delivery, now)
-            self._recorder.move(delivery, its_flow, mail.message)
+            self.move(delivery, its_flow, now)
         return False
 
     def _is_overdue(self, message: Message) -> bool:
@@ -244,5 +263,5 @@ def _go_together(first: Delivery, other: Delivery, by_domain: bool) -> bool:
         and first.held_since is None
         and other.held_since is None
         and other.address.isascii() == first.address.isascii()
-        and (not by_domain or other.address.rpartition("@")[2] == first.address.rpartition("@")[2])
+        and (not by_domain or other.domain == first.domain)
     )

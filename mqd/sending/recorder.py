@@ -15,7 +15,7 @@ from mqd.model.states import Blame, Outcome, State
 from mqd.model.times import MINUTE
 from mqd.scheduler.evidence import Ruling
 from mqd.scheduler.health import RelayHealth
-from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.heaps import Scheduler
 from mqd.scheduler.retry import RetryRules, Verdict
 from mqd.sending.activity import Activity
 from mqd.sending.leases import Leases
@@ -67,7 +67,7 @@ class Recorder:
     ) -> None:
         if message.accepted > 1:
             self._rules.forget_streak(message.id)
-            self._scheduler.lift_hold(message.first_flow)
+            self._scheduler.end_throttle(message.first_flow)
         sent = Sent(delivery, self._clock.wall(), relay, outcome, on_commit)
         self._writer.submit(transaction.record_sent, sent, self._sent_committed)
 
@@ -83,7 +83,7 @@ class Recorder:
         now = self._clock.now()
         verdict = self._rules.apply(delivery, message, ruling, health, now)
         if verdict.list_hold and is_list_flow(delivery.flow):
-            self._scheduler.hold(delivery.flow, now, verdict.list_hold)
+            self._scheduler.throttle(delivery.flow, now, verdict.list_hold)
         delivery.flow = message.shared_flow
         self._record(delivery, relay, ruling.outcome, verdict.state, verdict.charged, message.key, on_commit)
         return verdict
@@ -96,7 +96,9 @@ class Recorder:
         """For a delivery that mqd cannot prepare just now. It spends no attempt."""
         self._rules.hold(delivery, self._clock.now(), wait=True)
         delivery.flow = message.shared_flow
-        outcome = Outcome(Blame.SHORTAGE, "mqd was short of memory, file descriptors or threads")
+        outcome = Outcome(
+            Blame.SHORTAGE, "mqd was short of memory, file descriptors or threads, or could not read its disk"
+        )
         self._record(delivery, "", outcome, State.QUEUED, False, message.key)
 
     def give_back(self, delivery: Delivery, message: Message) -> None:
@@ -104,10 +106,10 @@ class Recorder:
         self._window.put_back(delivery, message.key)
         self._window.notify_soon()
 
-    def move(self, delivery: Delivery, flow: int, message: Message) -> None:
+    def move(self, delivery: Delivery, flow: int, key: int) -> None:
         """End a lease that was taken only to put the delivery in another flow."""
         delivery.flow = flow
-        self._writer.submit(flows.move, delivery, lambda *_: self._window.put_back(delivery, message.key))
+        self._writer.submit(flows.move, delivery, lambda *_: self._window.put_back(delivery, key))
 
     def requeue(self, delivery_ids: list[int], relay: str) -> None:
         """Put back mail that failed for what has proved to be the relay's fault."""

@@ -11,6 +11,7 @@ from mqd.clock import Clock
 from mqd.config.settings import Relay
 from mqd.model.states import Blame
 from mqd.model.times import SECOND, iso
+from mqd.scheduler.domains import Domains
 from mqd.scheduler.evidence import Evidence
 from mqd.scheduler.health import RelayHealth
 from mqd.scheduler.limits import Limiter, Usage
@@ -40,6 +41,7 @@ class RelayState:
         self.sources: list[Source] = []
         self.limiter = Limiter()
         self.evidence = Evidence(clock.now())
+        self.domains = Domains()
         self.recent = RecentAttempts()
         self.paused_at: int | None = None  # by the operator; wall time
         self.since = clock.wall()

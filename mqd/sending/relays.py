@@ -95,6 +95,13 @@ class Relays:
         self._scheduler.regroup(self._router.unsorted)
         self._window.notify_soon()
 
+    def forget_unused_guests(self) -> None:
+        """Workers can name any relay, so one that nobody uses and that has nothing to remember is dropped."""
+        for name, state in list(self.states.items()):
+            is_kept = state.settings or state.was_configured or state.paused_at
+            if not (is_kept or state.sources or state.limiter.in_flight):
+                del self.states[name]
+
     def takes_guest(self, name: str) -> bool:
         """Whether a worker may send through a relay of this name that the config does not have."""
         state = self.states.get(name)
@@ -109,6 +116,7 @@ class Relays:
         state = self._find(name)
         for source in state.sources:
             source.health.probe_now()
+        state.domains.probe_now()
         return await self._set_paused(state, None)
 
     def in_use(self) -> list[RelayState]:

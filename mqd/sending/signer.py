@@ -11,7 +11,9 @@ from mqd.mail import dkim
 from mqd.mail.dkim import Key
 from mqd.model.errors import Fault
 from mqd.model.times import SECOND
+from mqd.services import slow_work
 
+_QUICK_UP_TO = 256 << 10  # bytes; larger mail is signed elsewhere, so that small mail does not wait for it
 _threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "dkim")
 
 
@@ -37,5 +39,7 @@ class Signer:
     def sign(self, sender: str, pieces: list[bytes]) -> Awaitable[None] | None:
         if keys := self.keys_for(sender):
             seconds = self._clock.wall() // SECOND
+            if (size := sum(map(len, pieces))) > _QUICK_UP_TO:
+                return asyncio.ensure_future(slow_work.run(size, "sign", dkim.sign, pieces, keys, seconds))
             return asyncio.get_running_loop().run_in_executor(_threads, dkim.sign, pieces, keys, seconds)
         return None

@@ -4,8 +4,11 @@ Each change has two parts:
 
 1. One small commit changes the stop flags. Its callback takes the flagged deliveries out of the heaps and
    withdraws their leases. From then on none of them is sent, so the change holds from the reply on.
-2. A background task brings the rows in line, a thousand at a time (see `mqd/storage/stops.py`). It leaves out
-   rows that are on the wire, and comes back to them when their leases end. A crash only interrupts it.
+2. The rows are brought in line, a thousand at a time (see `mqd/storage/stops.py`). A cancellation and a
+   change to single recipients wait for that, so that their counts are final. A background task does the rest,
+   such as rows that were on the wire, and what a crash has left.
+
+A mail that is leased is stopped if its data has not left yet: the pool asks once more just before sending it.
 """
 
 import asyncio
@@ -18,7 +21,7 @@ from mqd.model.ids import Flows, message_of
 from mqd.model.records import Delivery, Message
 from mqd.model.states import StopFlag
 from mqd.model.times import MINUTE
-from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.heaps import Scheduler
 from mqd.sending.activity import Activity
 from mqd.sending.leases import Leases
 from mqd.sending.window import Window
@@ -32,6 +35,13 @@ NO_FLAGS = StopFlag(0)
 class Done(NamedTuple):
     changed: int
     sending: int = 0  # were on the wire, and may arrive
+
+
+def changes(flags: StopFlag, flag: StopFlag) -> bool:
+    """Whether adding `flag`, or resuming if it is NO_FLAGS, makes a difference to mail that has `flags`."""
+    if flag is StopFlag.CANCELLED:
+        return True
+    return (StopFlag.PAUSED in flags) != (flag is StopFlag.PAUSED)
 
 
 class Stops:
@@ -53,7 +63,7 @@ class Stops:
         self._clock = clock
         # A step must not see a new flag before that flag's callback has withdrawn the leases, or it could
         # cancel a row whose mail is being sent.
-        self._turn = asyncio.Lock()
+        self._flags_lock = asyncio.Lock()
         self._applying = PeriodicTask(clock, self._apply_flags)
         self._releasing = PeriodicTask(clock, self._release_scheduled)
         leases.on_withdrawn_end.append(lambda: self._applying.due_in(0))
@@ -67,21 +77,22 @@ class Stops:
     async def cancel(self, message: Message) -> None:
         await self.flag_message(message, StopFlag.CANCELLED)
 
-    async def flag_message(self, message: Message, flag: StopFlag) -> None:
-        """Add a flag, or with NO_FLAGS, end a pause. After a cancellation, the counts show it."""
+    async def flag_message(self, message: Message, flag: StopFlag) -> Done:
+        """Add a flag, or with NO_FLAGS, resume the message. Counts its recipients as of that commit."""
+        on_wire = 0
 
-        def committed(_: StopFlag) -> None:
-            self._flags_changed(
-                message.flows, flag, lambda delivery_id: message_of(delivery_id) == message.id
-            )
+        def committed(_: stops.Before) -> None:
+            nonlocal on_wire
+            on_wire = self._flags_changed(message.flows, flag, lambda each: message_of(each) == message.id)
 
-        async with self._turn:
+        async with self._flags_lock:
             remove = NO_FLAGS if flag else StopFlag.PAUSED
             before = await self._writer.call(stops.flag_message, message.id, flag, remove, then=committed)
         if flag is StopFlag.CANCELLED:
             await self._apply_flags()
-        elif StopFlag.CANCELLED in before:
+        elif StopFlag.CANCELLED in before.flags:
             raise Conflict("this message was cancelled", "id")
+        return Done(max(0, before.queued - on_wire) if changes(before.flags, flag) else 0, on_wire)
 
     async def flag_deliveries(self, delivery_ids: list[int], flag: StopFlag) -> Done:
         """The same for single recipients."""
@@ -91,7 +102,7 @@ class Stops:
             nonlocal on_wire
             on_wire = self._flags_changed(changed.flows, flag, set(changed.delivery_ids).__contains__)
 
-        async with self._turn:
+        async with self._flags_lock:
             changed = await self._writer.call(stops.flag_deliveries, delivery_ids, flag, then=committed)
         await self._apply_flags()
         self._activity.changed(changed.delivery_ids)
@@ -119,7 +130,7 @@ class Stops:
     async def _apply_flags(self) -> None:
         has_more = True
         while has_more:
-            async with self._turn:
+            async with self._flags_lock:
                 applied = await self._writer.call(
                     stops.apply_flags,
                     self._leases.withdrawn(),

@@ -20,13 +20,16 @@ from mqd.clock import Alarm, Clock
 from mqd.model.ids import Flows
 from mqd.model.records import Delivery
 from mqd.scheduler.flow import Refill
-from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.heaps import Scheduler
 from mqd.sending.leases import Leases
 from mqd.services.incidents import Incidents
-from mqd.storage import bad_rows
-from mqd.storage.writer import Writer, call_each
+from mqd.storage import bad_rows, reads
+from mqd.storage.journal import Journal
+from mqd.storage.writer import call_each
 
 Listener = Callable[[], None]
+
+_LISTS_AT_ONCE = 1000
 
 
 class Window:
@@ -34,19 +37,34 @@ class Window:
         self,
         scheduler: Scheduler[Delivery],
         leases: Leases,
-        writer: Writer,
+        journal: Journal,
         incidents: Incidents,
         clock: Clock,
     ) -> None:
         self.is_drained = False  # no delivery is ready, so nobody need look until listeners are next told
         self._scheduler = scheduler
         self._leases = leases
-        self._writer = writer
+        self._journal = journal
+        self._writer = journal.writer
         self._incidents = incidents
         self._listeners: list[Listener] = []
         self._is_notifying = False
         self._alarm = Alarm(clock, self.notify)
-        writer.after_commit.append(self.notify)
+        journal.writer.after_commit.append(self.notify)
+
+    async def find_lists(self) -> None:
+        """Tell the scheduler of the lists that were waiting at the start. There can be too many to wait for.
+
+        Lists with chunks are found first, so that one whose last chunk becomes rows meanwhile is not missed.
+        """
+        after: int | None = 0
+        while flows := await self._journal.read(reads.lists_with_chunks, after, _LISTS_AT_ONCE):
+            self._found(flows)
+            after = max(flows)
+        after = 0
+        while after is not None:
+            flows, after = await self._journal.read(reads.lists_with_rows, after, _LISTS_AT_ONCE)
+            self._found(flows)
 
     def listen(self, listener: Listener) -> None:
         self._listeners.append(listener)
@@ -72,6 +90,7 @@ class Window:
         """A look for a ready delivery failed. Listeners are told when the next one becomes ready."""
         self.is_drained = for_anybody
         self._alarm.ring_by(self._scheduler.next_ready_at())
+        self.refill()
 
     def take(self, delivery: Delivery, now: int) -> None:
         """Move a delivery from its heap to the leases."""
@@ -84,6 +103,7 @@ class Window:
         if self._leases.end(delivery):
             self._scheduler.reload(delivery.flow, key)  # only the journal knows whether it is still stopped
         else:
+            delivery.shed_long_vars()
             self._scheduler.offer(delivery, key)
 
     def reload(self, flows: Flows) -> None:
@@ -99,6 +119,10 @@ class Window:
 
     def close(self) -> None:
         self._alarm.cancel()
+
+    def _found(self, flows: Flows) -> None:
+        self.reload(flows)
+        self.notify_soon()
 
     def _refilled(self, refill: Refill[Delivery], _: object, found: bad_rows.Found) -> None:
         if found.error:

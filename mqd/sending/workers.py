@@ -16,7 +16,7 @@ from mqd.config.settings import Config
 from mqd.model import protocol
 from mqd.model.errors import Invalid, NotFound, Unavailable
 from mqd.model.keys import Key
-from mqd.model.records import Abilities, Lease
+from mqd.model.records import Abilities, Lease, Vacancy
 from mqd.model.states import Blame
 from mqd.model.times import MINUTE, SECOND
 from mqd.sending import lease_encoding
@@ -178,6 +178,7 @@ class Workers:
             }
             if len(self._workers) >= _MOST_WORKERS:
                 raise Unavailable(f"{_MOST_WORKERS:,} workers are connected already")
+            self._relays.forget_unused_guests()
             source = self._relays.source(caller.relay, caller.connections, caller.worker)
             worker = self._workers[name] = Worker(source, caller.worker, now, now)
             source.listen(partial(self._serve, worker))
@@ -198,13 +199,14 @@ class Workers:
                 there
                 and len(leases) < room
                 and size < _BATCH_SIZE
-                and (lease := worker.source.lease(abilities))
+                and (lease := worker.source.lease(abilities, Vacancy(takes_bulk=asked.bulk)))
             ):
                 leases.append(lease)
                 size += lease_encoding.own_size(lease)
-            if there and not leases:
-                return
-            answer.set_result(leases)
+            if leases or not there:
+                answer.set_result(leases)
+            elif asked.bulk:
+                return  # there is nothing for its other polls either
 
     def _dismiss(self, worker: Worker) -> None:
         worker.gone = True

@@ -10,7 +10,7 @@ from mqd.model.replies.stats import ListProgress
 from mqd.model.states import StopFlag
 from mqd.model.times import iso
 from mqd.scheduler import forecast
-from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.heaps import Scheduler
 from mqd.scheduler.routes import Route, Router
 from mqd.sending.composer import Composer
 from mqd.sending.relays import Relays

@@ -15,7 +15,7 @@ from mqd.model.replies.relays import RelayStatus
 from mqd.model.replies.stats import DeferredMail
 from mqd.model.states import Lane
 from mqd.model.times import MINUTE, SECOND, iso
-from mqd.scheduler.lanes import Scheduler
+from mqd.scheduler.heaps import Scheduler
 from mqd.scheduler.traits import FEW
 from mqd.sending.activity import Activity
 from mqd.sending.dispatch import Dispatcher
@@ -85,7 +85,7 @@ class Progress:
         if self._attempts(now) or not (on_wire and leased_at and now - leased_at > MINUTE):
             return None
         return Trouble(
-            f"the relay has not answered for over a minute, with {on_wire:,} mails on the wire",
+            f"the relay has not answered for over a minute, and mail is on the wire ({on_wire:,})",
             "mqd starts over after the relay's `timeout`; `mqctl relay test` says whether it works now.",
             self._iso(leased_at),
         )

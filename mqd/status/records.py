@@ -159,7 +159,7 @@ class Records:
         return await preview.show(message, content, delivery, self._composer, signed=False)
 
     async def choose(self, key: Key, asked: Choice) -> Filter:
-        chosen = Filter(key=None if key.scope is Scope.ADMIN else key.id, state=asked.state, tag=asked.tag)
+        chosen = Filter(owner=None if key.scope is Scope.ADMIN else key.id, state=asked.state, tag=asked.tag)
         if asked.id is not None:
             chosen.message = (await self.find(key, asked.id)).message.id
         field = "recipient"

@@ -9,14 +9,22 @@ from mqd.clock import Clock
 from mqd.model.advice import advice_for, describe
 from mqd.model.errors import Trouble
 from mqd.model.records import Delivery
-from mqd.model.replies.relays import LastError, RateUsage, RelayStatus, WorkerStatus
+from mqd.model.replies.relays import DomainStatus, LastError, RateUsage, RelayStatus, WorkerStatus
 from mqd.model.states import Blame, Lane
-from mqd.model.times import iso
-from mqd.scheduler.lanes import Scheduler
+from mqd.model.times import SECOND, iso
+from mqd.scheduler.domains import DomainTrouble
+from mqd.scheduler.heaps import Scheduler
 from mqd.scheduler.routes import Router
 from mqd.sending.relay_state import RelayState, Source
 from mqd.sending.relays import Relays
 from mqd.sending.workers import Worker, Workers
+
+_DOMAINS_SHOWN = 20
+_DOMAINS_AS_PROBLEMS = 5
+_DOMAIN_ADVICE = (
+    "Other mail is not affected, and mqd keeps trying. If this lasts, ask the relay's provider, "
+    "or run `mqctl cancel --domain {}`."
+)
 
 
 class RelayReporter:
@@ -55,6 +63,9 @@ class RelayReporter:
         ]
         status.full_until = state.full_until(Lane.TRANSACTIONAL)
         status.bulk_full_until = state.full_until(Lane.BULK)
+        domains = state.domains.to_show(self._clock.now())
+        status.domains = [self._domain(state.name, *domain) for domain in domains[:_DOMAINS_SHOWN]]
+        status.domains_in_trouble = len(domains)
         return status
 
     def trouble(self, relays: list[RelayStatus], is_mail_waiting: bool) -> list[Trouble]:
@@ -74,6 +85,7 @@ class RelayReporter:
             for relay in relays
             if relay.full_until and is_mail_waiting
         ]
+        found += [trouble for relay in relays for trouble in _domain_trouble(relay)]
         return found + [
             Trouble(
                 f"no relay's rules cover {route.example}, so it is held",
@@ -124,6 +136,16 @@ class RelayReporter:
             status.next_probe_at = self._iso(max(pause.probe_at, now))
         return status
 
+    def _domain(self, relay: str, domain: str, trouble: DomainTrouble) -> DomainStatus:
+        since = self._iso(trouble.since)
+        if trouble.is_confirmed and (refusal := trouble.refusal):
+            reason = f"relay {relay} refuses mail for {domain}, which is held: {refusal.reply}"
+            next_probe_at = self._iso(max(trouble.probe_at, self._clock.now()))
+            return DomainStatus(domain, "refused", reason, refusal.reply, since, next_probe_at)
+        waited = trouble.slow_answer // SECOND
+        reason = f"relay {relay} is slow with mail for {domain}: one has waited {waited:,} s for its answer"
+        return DomainStatus(domain, "slow", reason, None, since, None)
+
     def _worker(self, worker: Worker) -> WorkerStatus:
         relay = self._source(worker.source)
         status = WorkerStatus(
@@ -145,6 +167,15 @@ class RelayReporter:
 
     def _iso(self, steady_time: int) -> str | None:
         return iso(steady_time + self._clock.wall() - self._clock.now())
+
+
+def _domain_trouble(relay: RelayStatus) -> list[Trouble]:
+    named = relay.domains[:_DOMAINS_AS_PROBLEMS]
+    found = [Trouble(each.reason, _DOMAIN_ADVICE.format(each.domain), each.since) for each in named]
+    if more := relay.domains_in_trouble - len(named):
+        cause = f"relay {relay.name} has such trouble with {more:,} more domains"
+        found.append(Trouble(cause, f"`mqctl stats --json` lists the first {_DOMAINS_SHOWN}."))
+    return found
 
 
 def _without_sources(state: RelayState) -> RelayStatus:

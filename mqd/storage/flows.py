@@ -20,13 +20,14 @@ from mqd.model.ids import (
     sql_list_flow,
     sql_message_of,
 )
-from mqd.model.records import Delivery
+from mqd.model.records import LONGEST_VARS_IN_MEMORY, VARS_ON_DISK, Delivery
 from mqd.storage import rows
 
 Position = tuple[int, int]  # in a flow: a ready time, then an id
 
 _STORED = [field for field in msgspec.structs.fields(Delivery) if field.name != "lockstep"]
 _IS_STOPPED = f"d.stop_flags OR (SELECT stop_flags FROM messages WHERE id = {sql_message_of('d.id')})"
+_VARS = f"iif(length(d.vars) > {LONGEST_VARS_IN_MEMORY}, '{VARS_ON_DISK}', d.vars)"
 _DUE = "deliveries INDEXED BY deliveries_due WHERE state = 'queued'"
 
 # A row's values are checked against their types, so that a damaged one is found here and not while sending.
@@ -60,7 +61,7 @@ def read_window(
 
 def read_deliveries(db: sqlite3.Connection, query: str, values: Any) -> list[tuple[Delivery, bool]]:
     """Give the rows of a query of `deliveries`, each with whether it or its message has a stop flag."""
-    columns = ", ".join(f"d.{field.name}" for field in _STORED)
+    columns = ", ".join(_VARS if field.name == "vars" else f"d.{field.name}" for field in _STORED)
     # They come as one JSON value, because the thread gives up the GIL for each row that it fetches.
     as_json = f"SELECT json_group_array(json_array({_IS_STOPPED}, {columns})) FROM ({query}) d"
     found = map(msgspec.structs.astuple, _decode_rows(db.execute(as_json, values).fetchone()[0]))

@@ -387,6 +387,9 @@ CREATE TABLE stop_work (first INTEGER PRIMARY KEY, last INTEGER NOT NULL);
 INSERT INTO stop_work SELECT id << 24, (id << 24) + 16777215 FROM halting;
 DROP TABLE halting;
 
+ALTER TABLE totals ADD COLUMN unexpanded INTEGER NOT NULL DEFAULT 0;
+UPDATE totals SET unexpanded = (SELECT coalesce(sum(waiting), 0) FROM lists WHERE state = 'queued');
+
 -- A recipient that was cancelled on the wire had the value 2. It now has the flag that a message has.
 INSERT OR IGNORE INTO stop_work SELECT id, id FROM deliveries INDEXED BY deliveries_paused
     WHERE stop_flags AND state = 'queued' AND stop_flags = 2;

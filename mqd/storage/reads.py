@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from mqd.model import ids
 from mqd.model.ids import PARKED, Flows
-from mqd.model.records import Content, Extras, Message
+from mqd.model.records import LIST_ABOVE, Content, Extras, Message
 from mqd.model.states import STORED_STATES, State, StopFlag
 from mqd.storage import rows
 from mqd.storage.messages import Receipt
@@ -22,6 +22,14 @@ from mqd.storage.messages import Receipt
 MESSAGE_COLUMNS = rows.columns_of(Message, "m")
 _WIDTH = len(Message.__struct_fields__)
 _COUNTS = ", ".join(STORED_STATES)
+
+# One index seek for each flow, however many deliveries it has.
+_FLOWS_WITH_ROWS = """WITH RECURSIVE found (flow) AS (
+        SELECT min(flow) FROM deliveries WHERE state = 'queued' AND flow > :after
+        UNION ALL
+        SELECT (SELECT min(flow) FROM deliveries WHERE state = 'queued' AND flow > found.flow)
+        FROM found WHERE flow < :before LIMIT :count
+    ) SELECT flow FROM found WHERE flow < :before"""
 
 _decode_extras = msgspec.msgpack.Decoder(Extras).decode
 
@@ -37,6 +45,13 @@ class Summary(Struct):
     content_dropped_at: int | None
 
 
+class SenderAndSize(Struct, gc=False):
+    """What is known of a content without loading it."""
+
+    sender: str | None
+    size: int
+
+
 class Waiting(Struct):
     message: Message
     sender: str | None
@@ -46,34 +61,44 @@ class Waiting(Struct):
 
 
 def starting_point(db: sqlite3.Connection) -> tuple[int, int, Flows]:
-    """The highest message id and ready time ever given out, and the flows that have queued deliveries."""
+    """The highest message id and ready time ever given out, and the shared flows that have mail."""
     last_message, last_ready_at = db.execute("SELECT last_message, last_ready_at FROM totals").fetchone()
-    # One index seek for each flow, however many deliveries it has.
-    with_rows = db.execute("""
-        WITH RECURSIVE found (flow) AS (
-            SELECT min(flow) FROM deliveries WHERE state = 'queued'
-            UNION ALL
-            SELECT (SELECT min(flow) FROM deliveries WHERE state = 'queued' AND flow > found.flow)
-            FROM found WHERE flow IS NOT NULL
-        ) SELECT flow FROM found WHERE flow IS NOT NULL""")
-    flows = {flow for (flow,) in with_rows} - {PARKED}
-    with_chunks = db.execute(
-        "SELECT id, lane FROM lists CROSS JOIN messages USING (id) WHERE state = 'queued' AND stop_flags = 0"
-    )
-    flows |= {ids.list_flow(*row) for row in with_chunks}
-    return last_message, last_ready_at, {flow: _key_of(db, flow) for flow in flows}
+    shared = db.execute(_FLOWS_WITH_ROWS, {"after": -(1 << 63), "before": PARKED, "count": -1}).fetchall()
+    return last_message, last_ready_at, {flow: ids.key_of(flow) for (flow,) in shared}
 
 
-def _key_of(db: sqlite3.Connection, flow: int) -> int:
-    if not ids.is_list_flow(flow):
-        return ids.key_of(flow)
-    return int(db.execute("SELECT total(key) FROM messages WHERE id = ?", (ids.list_of(flow),)).fetchone()[0])
+def lists_with_chunks(db: sqlite3.Connection, after: int, count: int) -> Flows:
+    """The flows of the next running lists that have chunks. `after` is a flow id."""
+    query = """SELECT id, lane, key FROM lists CROSS JOIN messages USING (id)
+        WHERE id > ? AND state = 'queued' AND stop_flags = 0 ORDER BY id LIMIT ?"""
+    found = db.execute(query, (ids.list_of(after) if after else 0, count)).fetchall()
+    return {ids.list_flow(message, lane): key for message, lane, key in found}
+
+
+def lists_with_rows(db: sqlite3.Connection, after: int, count: int) -> tuple[Flows, int | None]:
+    """The next list flows with rows, but none that `lists_with_chunks` gives, and where to go on from."""
+    values = {"after": after, "before": (1 << 63) - 1, "count": count}
+    flows = [flow for (flow,) in db.execute(_FLOWS_WITH_ROWS, values).fetchall()]
+    query = """SELECT m.id, m.key, l.state IS 'queued' FROM json_each(?) j
+        CROSS JOIN messages m ON m.id = j.value LEFT JOIN lists l ON l.id = m.id"""
+    rows = db.execute(query, (json.dumps(list(map(ids.list_of, flows))),)).fetchall()
+    about = {message: (key, has_chunks) for message, key, has_chunks in rows}
+    found = {}
+    for flow in flows:
+        key, has_chunks = about.get(ids.list_of(flow), (0, False))
+        if not has_chunks or flow != ids.main_flow(flow):
+            found[flow] = key
+    return found, flows[-1] if len(flows) == count else None
 
 
 def waiting_lists(db: sqlite3.Connection, with_rows: list[int], count: int) -> list[Waiting]:
-    """The oldest lists that have recipients in chunks, or are among `with_rows`."""
+    """The oldest lists that have recipients in chunks, are paused or scheduled, or are among `with_rows`."""
     query = f"""SELECT c.sender, c.subject, m.queued, m.stop_flags, {MESSAGE_COLUMNS} FROM (
             SELECT id FROM lists WHERE state = 'queued' UNION SELECT value FROM json_each(?)
+            UNION SELECT id FROM (
+                SELECT id, accepted FROM messages INDEXED BY messages_halted
+                WHERE stop_flags != 0 AND finished_at IS NULL LIMIT 1000
+            ) WHERE accepted > {LIST_ABOVE}
             ORDER BY 1 LIMIT ?
         ) l CROSS JOIN messages m ON m.id = l.id CROSS JOIN contents c ON c.id = m.id WHERE m.queued"""
     return [
@@ -98,7 +123,7 @@ def totals(db: sqlite3.Connection) -> tuple[dict[State, int], int | None]:
 
 def unexpanded(db: sqlite3.Connection) -> int:
     """Queued recipients that are not rows yet."""
-    return int(db.execute("SELECT total(waiting) FROM lists WHERE state = 'queued'").fetchone()[0])
+    return int(db.execute("SELECT unexpanded FROM totals").fetchone()[0])
 
 
 def summary(db: sqlite3.Connection, message: int) -> Summary | None:
@@ -122,6 +147,26 @@ def summary(db: sqlite3.Connection, message: int) -> Summary | None:
         by_state,
         dropped_at,
     )
+
+
+def senders_and_sizes(db: sqlite3.Connection, messages: list[int], budget: int) -> dict[int, SenderAndSize]:
+    """For as many of the messages, in order, as have about `budget` bytes of body, which must be read."""
+    found = {}
+    query = """SELECT c.id, c.sender, length(CAST(c.body AS BLOB)), coalesce(length(c.extras), 0)
+        FROM json_each(?) j CROSS JOIN contents c ON c.id = j.value"""
+    with closing(db.execute(query, (json.dumps(messages),))) as cursor:
+        for message, sender, body, extras in cursor:
+            found[message] = SenderAndSize(sender, body + extras)
+            if (budget := budget - body) <= 0:
+                break
+    return found
+
+
+def vars_of(db: sqlite3.Connection, delivery_id: int) -> str | None:
+    found: str | None = db.execute(
+        "SELECT max(vars) FROM deliveries WHERE id = ?", (delivery_id,)
+    ).fetchone()[0]
+    return found
 
 
 def contents(db: sqlite3.Connection, messages: list[int], budget: int) -> list[tuple[Message, Content]]:

@@ -139,7 +139,8 @@ CREATE TABLE totals (
     latest_at INTEGER NOT NULL DEFAULT 0,   -- the latest time of acceptance
     disorder INTEGER NOT NULL DEFAULT 0,    -- the most that one lies before an earlier message's
     last_job INTEGER NOT NULL DEFAULT 0,
-    last_unsigned_message INTEGER NOT NULL DEFAULT 0  -- lists up to this one have unsigned Message-IDs
+    last_unsigned_message INTEGER NOT NULL DEFAULT 0,  -- lists up to this one have unsigned Message-IDs
+    unexpanded INTEGER NOT NULL DEFAULT 0   -- queued recipients that are still in chunks
 );
 INSERT INTO totals DEFAULT VALUES;
 

@@ -50,7 +50,7 @@ Index = Callable[[int, int, bool, int], list[int]]
 class Filter(Struct, kw_only=True):
     """Chooses recipients, for every verb that acts on some. None matches all."""
 
-    key: int | None = None
+    owner: int | None = None  # the caller's key, unless it may see all mail; no request can set this
     message: int | None = None
     tag: str | None = None
     since: int | None = None  # of acceptance
@@ -67,11 +67,12 @@ class Filter(Struct, kw_only=True):
 
     @property
     def takes_whole_messages(self) -> bool:
+        """Name here each field that picks single recipients, or a cancel would take whole lists."""
         return self.address is None and self.domain is None and self.among is None
 
     def message_condition(self) -> str:
         return _all_of(
-            (self.key, "m.key = :key"),
+            (self.owner, "m.key = :owner"),
             (self.since, "m.created_at >= :since"),
             (self.until, "m.created_at < :until"),
             (self.tag, "EXISTS (SELECT 1 FROM tags WHERE tag = :tag AND message = m.id)"),

@@ -58,6 +58,11 @@ _NOTE_WORK = """INSERT INTO stop_work (first, last)
     ON CONFLICT (first) DO UPDATE SET last = max(last, excluded.last)"""
 
 
+class Before(NamedTuple):
+    flags: StopFlag
+    queued: int
+
+
 class Changed(NamedTuple):
     delivery_ids: list[int]
     flows: Flows  # that may hold them
@@ -68,16 +73,17 @@ class Applied(NamedTuple):
     has_more: bool
 
 
-def flag_message(db: sqlite3.Connection, message: int, add: StopFlag, remove: StopFlag) -> StopFlag:
-    """Returns the flags as they were. A cancelled message stays so, and a finished one takes no new flag."""
+def flag_message(db: sqlite3.Connection, message: int, add: StopFlag, remove: StopFlag) -> Before:
+    """Returns the message as it was. A cancelled message stays so, and a finished one takes no new flag."""
     stored = db.execute("SELECT stop_flags, queued FROM messages WHERE id = ?", (message,)).fetchone()
     flags, queued = stored or (0, 0)
     before = StopFlag(flags)
     if stored and StopFlag.CANCELLED not in before and (queued or remove):
         _set_flags(db, [message], (before | add) & ~remove)
-        if StopFlag.CANCELLED in add:  # recipients that are still in chunks have no rows to go through
+        if StopFlag.CANCELLED in add:
+            # This one write cancels all the recipients that are still in chunks. A trigger moves the counts.
             db.execute("UPDATE lists SET state = 'cancelled' WHERE id = ? AND state = 'queued'", (message,))
-    return before
+    return Before(before, queued)
 
 
 def flag_deliveries(db: sqlite3.Connection, delivery_ids: list[int], flags: StopFlag) -> Changed:

@@ -55,6 +55,14 @@ CREATE TEMP TRIGGER count_chunks AFTER UPDATE OF state ON lists BEGIN
     UPDATE totals SET {_MOVE_WAITING};
 END;
 
+CREATE TEMP TRIGGER count_new_list AFTER INSERT ON lists BEGIN
+    UPDATE totals SET unexpanded = unexpanded + new.waiting;
+END;
+
+CREATE TEMP TRIGGER count_unexpanded AFTER UPDATE ON lists WHEN old.state = 'queued' BEGIN
+    UPDATE totals SET unexpanded = unexpanded - old.waiting + new.waiting * (new.state = 'queued');
+END;
+
 -- `finished_at` is when the count of queued recipients reached zero.
 CREATE TEMP TRIGGER count_reached_zero AFTER UPDATE OF queued ON messages
 WHEN (new.queued = 0) != (old.queued = 0) BEGIN

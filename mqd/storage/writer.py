@@ -27,7 +27,7 @@ from mqd.clock import Alarm, Clock
 from mqd.model.errors import Unavailable
 from mqd.model.times import MINUTE, SECOND
 from mqd.shortage import is_shortage
-from mqd.storage.database import Database, is_damage
+from mqd.storage.database import Database, is_damage, is_disk_error
 from mqd.storage.transaction import Step, Transactor
 
 log = logging.getLogger(__name__)
@@ -44,14 +44,6 @@ Batch = dict[Step, list[Entry]]
 _SLOW_SYNC = 0.003
 _LINGER = 0.001
 _MOST_SET_ASIDE = 1000
-
-_DISK_ERRORS = {
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_BUSY,
-    sqlite3.SQLITE_CANTOPEN,
-    sqlite3.SQLITE_READONLY,
-}
 
 
 class Writer:
@@ -160,7 +152,7 @@ class Writer:
         except Exception as error:
             if is_damage(error):
                 raise
-            if not _is_the_disks(error):
+            if not is_disk_error(error):
                 return error
             if self.error is None:
                 log.error("cannot write to the journal: %s", error)
@@ -201,7 +193,7 @@ class Writer:
         """Commit all that can be. Returns the entries that the disk did not take."""
         if (error := await self._commit({step: entries})) is None:
             return []
-        if _is_the_disks(error):
+        if is_disk_error(error):
             return entries
         if half := len(entries) // 2:
             return await self._salvage(step, entries[:half]) + await self._salvage(step, entries[half:])
@@ -248,10 +240,6 @@ def call_each(db: sqlite3.Connection, calls: list[tuple[Callable[..., Any], tupl
 
 def read_each(db: sqlite3.Connection, calls: list[tuple[Callable[..., Any], tuple[Any, ...]]]) -> list[Any]:
     return call_each(db, calls)
-
-
-def _is_the_disks(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _DISK_ERRORS
 
 
 def _checkpoint(db: sqlite3.Connection) -> None:

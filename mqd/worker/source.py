@@ -12,6 +12,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from mqd.clock import Alarm, Clock
 from mqd.config.settings import Relay, Retry
 from mqd.model import protocol
 from mqd.model.errors import Fault
-from mqd.model.records import Abilities, Delivery, Lease, Message
+from mqd.model.records import Abilities, Delivery, Lease, Message, Vacancy
 from mqd.model.states import Lane, Outcome
 from mqd.model.times import SECOND
 from mqd.scheduler.health import RelayHealth
@@ -39,6 +40,7 @@ _SAFE_SHARE = 0.9  # of a lease's term, so that the last mail is answered before
 class _Term:
     until: int
     expires_at: int | None
+    lane: Lane
 
 
 class RemoteSource:
@@ -79,13 +81,15 @@ class RemoteSource:
             alarm.cancel()
         self._should_report.set()
 
-    def lease(self, abilities: Abilities) -> Lease | None:
+    def lease(self, abilities: Abilities, vacancy: Vacancy) -> Lease | None:
         self._abilities = abilities
         if not self._wanted:
             self._wanted = True
             self._may_ask.set()
-        for reserve in self._reserve:
+        for reserve in self._reserve_for(vacancy):
             while reserve:
+                if vacancy.only_lane not in (None, reserve[0].message.lane):
+                    return None
                 if self.may_send(lease := reserve.popleft()):
                     return lease
                 self._give_back(lease.message.token)
@@ -103,14 +107,18 @@ class RemoteSource:
     def connection_limit(self) -> int:
         return min(self._limit, self._health.connections(self._clock.now()))
 
-    def wants_connection(self, existing: int) -> bool:
+    def wants_connection(self, existing: int, vacancy: Vacancy) -> bool:
         if pause := self._health.pause:
             self._probe_alarm.ring_by(pause.probe_at if self._clock.now() < pause.probe_at else None)
             return not existing and self._clock.now() >= pause.probe_at
         if not self._wanted and not existing:
             self._wanted = True
             self._may_ask.set()
-        return any(self._reserve) or (self._health.up_since is None and not existing)
+        return any(self._reserve_for(vacancy)) or (self._health.up_since is None and not existing)
+
+    def is_stuck(self) -> bool:
+        """Never, as the daemon can give the mail to another pool."""
+        return False
 
     def connected(self) -> None:
         self._health.connected(self._clock.now())
@@ -135,11 +143,12 @@ class RemoteSource:
         # Under a rate limit, the daemon grants one mail at a time, and a poll must be waiting for each.
         async with asyncio.TaskGroup() as polls:
             for number in range(min(self._relay.connections, _MOST_POLLS)):
-                polls.create_task(self._poll(number))
+                polls.create_task(self._poll(partial(self._wanted_now, is_first=not number), bulk=True))
+            polls.create_task(self._poll(self._wanted_urgently, bulk=False))
 
-    async def _poll(self, number: int) -> None:
+    async def _poll(self, how_many: Callable[[], int], *, bulk: bool) -> None:
         while True:
-            while not (count := self._wanted_now() if self._paced or not number else 0):
+            while not (count := how_many()):
                 self._may_ask.clear()
                 await self._may_ask.wait()
             wait, asked_at = (
@@ -154,14 +163,15 @@ class RemoteSource:
                 self._abilities.eight_bit,
                 self._abilities.utf8,
                 rate,
+                bulk,
                 **self._caller,
             )
-            self._asked_for += count
+            self._asked_for += count * bulk
             try:
                 try:
                     granted = await self._link.call("lease", asked, protocol.Granted, wait + self._patience)
                 finally:
-                    self._asked_for -= count
+                    self._asked_for -= count * bulk
                     self._may_ask.set()
                 self._admitted, self._paced = True, granted.paced
                 self._note(granted.term, granted.connection_limit)
@@ -219,13 +229,23 @@ class RemoteSource:
     def _patience(self) -> float:
         return min(max(self._term / SECOND / 3, 1), 10)
 
-    def _wanted_now(self) -> int:
+    def _reserve_for(self, vacancy: Vacancy) -> tuple[deque[Lease], ...]:
+        return self._reserve if vacancy.takes_bulk else self._reserve[:1]
+
+    def _wanted_urgently(self) -> int:
+        """While bulk mail fills the reserve, a poll of its own asks for mail for the free connection."""
+        lanes = {term.lane for term in self._terms.values()}
+        return int(lanes == {Lane.BULK} and not self._health.pause)
+
+    def _wanted_now(self, is_first: bool) -> int:
         """Say how many mails to ask for now.
 
         Under a rate limit there is no reserve, because a mail that waited here would waste its share of the
         rate.
         """
         if self._health.pause or self._health.up_since is None or not self._wanted:
+            return 0
+        if not (is_first or self._paced):
             return 0
         connections = self.connection_limit()
         missing = connections * (1 if self._paced else _AHEAD) - len(self._terms) - self._asked_for
@@ -236,9 +256,9 @@ class RemoteSource:
     async def _take(self, granted: protocol.Granted, since: int) -> None:
         until = since + round(self._term * _SAFE_SHARE)
         for mail in granted.mails:
-            self._terms[mail.token] = _Term(
-                until, None if mail.expires_in is None else since + round(mail.expires_in * SECOND)
-            )
+            expires_at = None if mail.expires_in is None else since + round(mail.expires_in * SECOND)
+            self._terms[mail.token] = _Term(until, expires_at, Lane[mail.lane.upper()])
+        self._may_ask.set()
         failure = None
         for mail in granted.mails:
             try:

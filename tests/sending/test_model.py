@@ -25,7 +25,7 @@ from mqd.intake.submission import Features, Submission
 from mqd.model.records import Abilities
 from mqd.model.states import Blame, Outcome, State
 from mqd.model.times import HOUR
-from mqd.scheduler import lanes
+from mqd.scheduler import heaps
 from mqd.scheduler.evidence import Ruling
 from mqd.scheduler.health import RelayHealth
 from mqd.sending.actions import Verb
@@ -334,8 +334,8 @@ class QueueAgainstModel(RuleBasedStateMachine):
 
 @pytest.mark.filterwarnings("error")
 def test_the_queue_follows_the_model(monkeypatch):
-    for name, value in {"REFILL": 3, "LIST_BUDGET": 12}.items():
-        monkeypatch.setattr(lanes, name, value)
+    for name, value in {"REFILL": 3, "WINDOW_BUDGET": 12, "ACTIVE_LISTS": 2}.items():
+        monkeypatch.setattr(heaps, name, value)
     monkeypatch.setattr("mqd.intake.chunks.CHUNK", 11)
     monkeypatch.setattr("mqd.storage.upkeep.STEP", 10)
     monkeypatch.setattr(stops, "STEP", 7)

@@ -139,6 +139,7 @@ async def test_the_pool_shrinks_to_the_relays_limit_and_grows_again(mqd, relay, 
     for _ in range(10):
         mqd.clock.skip(5)
         await mqd.send("more@example.com")
+    await mqd.send("ann@other.example")
     await until(lambda: len(relay.sessions) == 8)
 
 

@@ -46,7 +46,7 @@ async def test_sending_stops_while_outcomes_cannot_be_recorded_and_resumes_unaid
     mqd = await spawn(smtp(relay.port, connections=3))
     relay.refuse("RCPT", STALL)
     await mqd.send(people(2000))
-    await until(lambda: relay.stages.count("RCPT") == 3)
+    await until(lambda: relay.stages.count("RCPT") == 2)
     limits = resource.prlimit(mqd.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(mqd.process.pid, resource.RLIMIT_FSIZE, (4096, limits[1]))
     relay.behave()

@@ -22,6 +22,17 @@ class RateUsage(Struct):
     bulk_limit: int
 
 
+class DomainStatus(Struct):
+    """A destination whose mail waits, while the relay takes other mail."""
+
+    domain: str
+    state: Literal["refused", "slow"]
+    reason: str
+    reply: str | None  # the relay's last refusal
+    since: str | None
+    next_probe_at: str | None
+
+
 class RelayStatus(Struct, kw_only=True):
     name: str
     state: RelayCondition
@@ -36,6 +47,8 @@ class RelayStatus(Struct, kw_only=True):
     limits: list[RateUsage] = []
     full_until: str | None = None
     bulk_full_until: str | None = None
+    domains: list[DomainStatus] = []  # the 20 that have been in trouble for longest
+    domains_in_trouble: int = 0
 
 
 class WorkerStatus(Struct, kw_only=True):

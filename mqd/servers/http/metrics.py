@@ -65,6 +65,12 @@ class _Stats(Collector):
                 {(relay.name,): _IS_UP.get(relay.state, 0) for relay in relays},
             ),
             (
+                "relay_domains_in_trouble",
+                "Destination domains that the relay refuses or is slow with",
+                ["relay"],
+                {(relay.name,): relay.domains_in_trouble for relay in relays},
+            ),
+            (
                 "relay_rate_used",
                 "Recipients in a limit's window",
                 ["relay", "rate"],
