@@ -154,11 +154,11 @@ class Scheduler(Generic[E]):
         """The flows of small messages and of retries."""
         return [flow for flow in self._flows if not is_list_flow(flow)]
 
-    def oldest_ready(self, now: int) -> dict[tuple[RouteQueue, int], int]:
+    def oldest_ready(self, now: int, with_side_flows: bool) -> dict[tuple[RouteQueue, int], int]:
         """For each route and lane with an entry that could go now, since when the first has been ready."""
         found: dict[tuple[RouteQueue, int], int] = {}
         for flow in self._flows.values():
-            is_held = flow.interval or is_side_flow(flow.id)
+            is_held = flow.interval or (is_side_flow(flow.id) and not with_side_flows)
             if flow.heap and not is_held and (ready_at := flow.heap[0].ready_at) <= now:
                 place = flow.key_queue.queue, lane_of(flow.id)
                 found[place] = min(ready_at, found.get(place, now))

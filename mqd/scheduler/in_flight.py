@@ -40,10 +40,6 @@ class InFlight:
         self._answered: dict[str, int] = {}  # what `_leased` was at each domain's last answer
         self._usual = 0.0  # milliseconds for a mail
 
-    @property
-    def slow_from(self) -> float:
-        return max(_SLOW_FROM, _SLOW_FACTOR * self._usual)
-
     def begin(self, delivery_id: int, domain: str, lane: int, now: int) -> None:
         self._leased += 1
         self.mails[delivery_id] = Sending(self._leased, domain, lane, now)
@@ -62,14 +58,13 @@ class InFlight:
         took, number = now - mail.since, mail.number
         if has_passed and number > self._last_passed:
             self._last_passed = number
-            if took < _SLOW_FROM or self._leased > number or not self._usual:
-                self._usual += (min(took, self.slow_from) - self._usual) / 8
-        return took < _SLOW_FROM or took < self.slow_from
+            self._usual += (took - self._usual) / 8  # only of mail that was not overtaken
+        return not self.is_slow(took)
 
-    def may_be_stalling(self) -> bool:
+    def may_be_stalling(self, now: int) -> bool:
         """A quick look at the oldest mail, which spares nearly every lease the other checks."""
         for oldest in self.mails.values():
-            return oldest.number < self._last_passed
+            return oldest.number < self._last_passed and self.is_overtaken(oldest, now)
         return False
 
     def stalled(self, now: int) -> tuple[int, int | None]:
@@ -90,7 +85,10 @@ class InFlight:
     def is_overtaken(self, mail: Sending, now: int) -> bool:
         """Mails pass out of order all the time, but not by more than those that are on the wire together."""
         lead = self._last_passed - mail.number
-        return lead > 2 * len(self.mails) or (lead > 0 and now - mail.since >= self.slow_from)
+        return lead > 2 * len(self.mails) or (lead > 0 and self.is_slow(now - mail.since))
+
+    def is_slow(self, took: int) -> bool:
+        return took >= _SLOW_FROM and took >= _SLOW_FACTOR * self._usual
 
     def _stalls_at(self, mail: Sending) -> int:
         return mail.since + max(NEW_MAIL_PROBE, round(_SLOW_FACTOR * self._usual))

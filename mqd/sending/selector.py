@@ -96,7 +96,7 @@ class Selector:
             if delivery is None:
                 if len(router.routes) == known:  # or sorting has found a new route, which may be this relay's
                     return None
-            elif not (self._domains.troubled or vacancy.is_last or self._in_flight.may_be_stalling()):
+            elif not (self._domains.troubled or vacancy.is_last or self._in_flight.may_be_stalling(now)):
                 return delivery
             elif wait := self._wait_for_domain(delivery, vacancy, now):
                 self.skip(delivery, wait, now)
@@ -180,7 +180,7 @@ class Selector:
             mail for mail in silent if mail.lane == delivery.lane and in_flight.is_overtaken(mail, now)
         ]
         is_stalling = len(stalled) >= STALLED_MAILS[delivery.lane]
-        if is_stalling and (waited := now - stalled[0].since) >= in_flight.slow_from:
+        if is_stalling and in_flight.is_slow(waited := now - stalled[0].since):
             trouble = self._domains.note_slow(domain, waited, now)
         if trouble:
             opens_at = self._domains.opens_at(trouble, delivery)

@@ -75,7 +75,7 @@ class Progress:
         # A relay's own trouble explains a wait or a deferral better, and is reported with the relay.
         trouble = self._silence(now)
         if not trouble and relays and not any(relay.state in ("paused", "down") for relay in relays):
-            trouble = self._long_wait(now)
+            trouble = self._long_wait(now, any(relay.domains for relay in relays))
         if not trouble and relays and deferred and not any(relay.reason for relay in relays):
             trouble = self._mostly_deferred(deferred, relays) or self._long_hold(deferred, now)
         return Snapshot(relays, shown, trouble, self._buried_jobs())
@@ -90,10 +90,10 @@ class Progress:
             self._iso(leased_at),
         )
 
-    def _long_wait(self, now: int) -> Trouble | None:
+    def _long_wait(self, now: int, is_a_domain_troubled: bool) -> Trouble | None:
         """A long list takes hours by its nature, so bulk mail may wait as long as mail keeps leaving."""
         attempts = self._attempts(now)
-        for (queue, lane), ready_at in self._scheduler.oldest_ready(now).items():
+        for (queue, lane), ready_at in self._scheduler.oldest_ready(now, not is_a_domain_troubled).items():
             if now - max(ready_at, self._started_at) < _LONG_WAIT or (
                 lane == Lane.BULK and attempts >= _SLOW
             ):

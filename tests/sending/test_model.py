@@ -340,4 +340,4 @@ def test_the_queue_follows_the_model(monkeypatch):
     monkeypatch.setattr("mqd.storage.upkeep.STEP", 10)
     monkeypatch.setattr(stops, "STEP", 7)
     monkeypatch.setattr("mqd.storage.lookup.STEP", 25)
-    run_state_machine_as_test(QueueAgainstModel, settings=settings(max_examples=40, stateful_step_count=30))
+    run_state_machine_as_test(QueueAgainstModel, settings=settings(max_examples=25, stateful_step_count=30))

@@ -75,7 +75,7 @@ async def test_a_worker_sends_every_kind_of_mail_signed_and_gets_shared_parts_on
 
 async def test_killing_a_worker_and_then_the_daemon_misses_nobody(spawn, relay, hire):
     mqd = await spawn(workers={"lease": "2s"})
-    doomed, _ = [await hire(mqd, smtp(relay.port, connections=3)) for _ in range(2)]
+    doomed, _ = [await hire(mqd, smtp(relay.port, connections=4)) for _ in range(2)]
     await mqd.send(people(6000))
     await until(lambda: len(relay.mails) > 1000)
     await doomed.stop(signal.SIGKILL)
@@ -109,7 +109,7 @@ async def test_a_cut_shorter_than_the_lease_repeats_nothing_and_a_longer_one_lit
 ):
     mqd = await start(workers={"lease": "3s"})
     link, url = await proxy(mqd)
-    cut_off = await hire(mqd, smtp(relay.port, connections=2), server=url)
+    cut_off = await hire(mqd, smtp(relay.port, connections=3), server=url)
     await mqd.send(people(4000))
     await until(lambda: len(relay.mails) > 300)
     link.cut()
@@ -119,7 +119,7 @@ async def test_a_cut_shorter_than_the_lease_repeats_nothing_and_a_longer_one_lit
     assert repeats(relay) == 0
 
     link.cut()
-    await hire(mqd, smtp(relay.port, connections=2))
+    await hire(mqd, smtp(relay.port))
     await mqd.reaches(sent=4000, timeout=60)
     assert "w0 has gone silent" in (await mqd.get("stats"))["problems"][0]
     link.mend()
