@@ -149,11 +149,11 @@ async def trickling_upload(daemon, key=None):
 
 
 async def waiting_for_relay(daemon, clients=50):
-    """Queues 50 mails of 20 MB, and then gives the daemon a relay with `clients` connections."""
+    """Queues 50 mails of 20 MB, and then gives the daemon a slow relay with `clients` connections."""
     answers, sections = Counter(), _sections(daemon)
     for _ in range(50):
         answers += await large_by_http(daemon, 1)
-    async with rig.sink(answers["accepted"], by_block=True) as sink:
+    async with rig.sink(answers["accepted"], round_trip_ms=1000, by_block=True) as sink:
         await rig.reconfigure(daemon, rig.smtp(sink.port, connections=clients), **sections)
         await sink.rate(time.monotonic())
     return answers

@@ -25,7 +25,7 @@ from mqd.services.memory_budget import MemoryBudget
 log = logging.getLogger(__name__)
 
 _SHUTDOWN_GRACE = 5.0
-_CONNECTION_SIZE = 3 << 10  # bytes of memory
+_CONNECTION_SIZE = 5 << 10  # bytes of memory
 
 
 @asynccontextmanager

@@ -99,6 +99,7 @@ class Slot:
         del self.share.slots[self]
         self.share.closing.add(self)
         self.close()
+        self.share.memory.note_evicted()
 
     def release(self) -> None:
         """The socket has been closed."""

@@ -11,6 +11,7 @@ A new connection with a small request is the last to go, so a password reset get
 """
 
 import asyncio
+import gc
 from collections.abc import Callable, Iterable
 from typing import Generic, Protocol, TypeVar
 
@@ -19,6 +20,7 @@ from mqd.model.times import SECOND
 
 _LOOK_AGAIN = SECOND // 4
 _STEPS = 32  # of the share: the estimate grows by at least one between two measurements
+_COLLECT_AFTER = 2000  # evicted connections
 
 
 class Holder(Protocol):
@@ -42,6 +44,7 @@ class ConnectionMemory(Generic[H]):
         self._idle_after = idle_after
         self._clock = clock
         self._until_measured = 0  # bytes
+        self._evicted = 0
         # Handlers that these bytes have woken run first, as what they take at once is not a buffer.
         self._alarm = Alarm(clock, self._measure_after_handlers)
 
@@ -49,6 +52,15 @@ class ConnectionMemory(Generic[H]):
         self._until_measured -= size
         if self._until_measured < 0:
             self._alarm.ring_by(self._clock.now())
+
+    def note_evicted(self) -> None:
+        """A closed connection's objects are a reference cycle, and old enough to wait for a full collection.
+
+        In a flood, Python would let over 100 MB of them gather first.
+        """
+        self._evicted += 1
+        if self._evicted % _COLLECT_AFTER == 0:
+            gc.collect()
 
     def _measure_after_handlers(self) -> None:
         asyncio.get_running_loop().call_soon(self._measure)

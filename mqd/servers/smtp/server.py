@@ -21,7 +21,7 @@ from mqd.servers.spool import SpoolSpace
 log = logging.getLogger(__name__)
 
 _MOST_CONNECTIONS = 2000
-_CONNECTION_SIZE = 10 << 10  # bytes of memory
+_CONNECTION_SIZE = 11 << 10  # bytes of memory
 _TURNED_AWAY = b"421 4.3.2 Too many concurrent connections\r\n"
 
 

@@ -172,6 +172,7 @@ class Session(SMTP):
 
     def _buffered(self) -> int:
         size = len(self._reader._buffer)  # type: ignore[attr-defined]
+        size += self._writer.transport.get_write_buffer_size()
         size += self._spool.uncounted if self._spool else 0
         return size + (_RECIPIENT_SIZE * len(self._envelope.mail.recipients) if self._envelope.mail else 0)
 
