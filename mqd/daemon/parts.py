@@ -99,6 +99,7 @@ class Parts:
         dispatcher = Dispatcher(
             scheduler=scheduler,
             router=router,
+            writer=journal.writer,
             window=window,
             leases=leases,
             mail_cache=mail_cache,

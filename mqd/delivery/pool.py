@@ -11,6 +11,7 @@ round trip. Transactional mail never rides behind bulk mail, and does not stay l
 
 import asyncio
 import math
+from functools import lru_cache
 
 from mqd.clock import Alarm, Clock
 from mqd.delivery.interface import Session, Source, Transport
@@ -126,7 +127,9 @@ class Pool:
         while (
             len(self._open) < self._limit
             and self._connecting < max(1, self.connections)
-            and source.wants_connection(len(self._open), self._vacancy(None))
+            and source.wants_connection(
+                len(self._open), _vacancy(self._busy[0], self._busy[1], self._limit, None)
+            )
         ):
             connection = _Connection()
             self._open.add(connection)
@@ -228,23 +231,12 @@ class Pool:
         return self._take(connection, session, behind)
 
     def _take(self, connection: _Connection, session: Session, behind: Lease | None = None) -> Lease | None:
-        if lease := self._source.lease(session.abilities, self._vacancy(behind)):
+        vacancy = _vacancy(self._busy[0], self._busy[1], self._limit, behind.message.lane if behind else None)
+        if lease := self._source.lease(session.abilities, vacancy):
             session.mails_left -= 1
             if lease.message.lane != connection.lane:
                 self._set_lane(connection, lease.message.lane)
         return lease
-
-    def _vacancy(self, behind: Lease | None) -> Vacancy:
-        (transactional, bulk), spare = self._busy, self._limit - 1
-        if behind:  # its own connection is among the busy ones
-            transactional, bulk = transactional - 1 + behind.message.lane, bulk - behind.message.lane
-        is_last = 0 < spare <= transactional + bulk
-        takes_bulk = not (is_last and bulk)  # it may always have one connection, or it could starve
-        if behind is None:
-            return Vacancy(takes_bulk, is_last)
-        if behind.message.lane == Lane.BULK:
-            return Vacancy(takes_bulk and spare > 0, is_last, Lane.BULK)
-        return Vacancy(takes_bulk, is_last, None if spare else Lane.TRANSACTIONAL)
 
     def _set_lane(self, connection: _Connection, lane: int | None) -> None:
         if connection.lane is not None:
@@ -295,3 +287,15 @@ class Pool:
             if connection.session:
                 connection.session.abort()
             connection.open_gate()
+
+
+@lru_cache(4096)
+def _vacancy(transactional: int, bulk: int, limit: int, behind: int | None) -> Vacancy:
+    """Takes the counts of busy connections, and for a mail that would ride, the lane of the mail ahead."""
+    if behind is not None:  # its own connection is among the busy ones
+        transactional, bulk = transactional - (behind == Lane.TRANSACTIONAL), bulk - (behind == Lane.BULK)
+    is_last = 0 < limit - 1 <= transactional + bulk
+    takes_bulk = not (is_last and bulk)  # it may always have one connection, or it could starve
+    if behind == Lane.BULK:
+        return Vacancy(takes_bulk and limit > 1, is_last, Lane.BULK)
+    return Vacancy(takes_bulk, is_last, behind if limit == 1 else None)

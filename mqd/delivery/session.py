@@ -86,9 +86,9 @@ class SmtpSession:
         elif not self._can_carry(lease):
             return Outcome(Blame.RECIPIENT, "an address is not ASCII, and the relay has no SMTPUTF8", True)
         elif self._can_batch(lease):
-            wire.write(b"".join(_envelope(lease)))
+            wire.write(_envelope(lease))
         else:
-            commands = _envelope(lease)
+            commands = _envelope(lease).splitlines(keepends=True)
 
         stages = (
             (Stage.MAIL, *[Stage.RCPT] * len(lease.deliveries), Stage.DATA) if lease.others else _ENVELOPE
@@ -127,7 +127,7 @@ class SmtpSession:
             return outcome
 
         if following and self._can_batch(following) and self._can_carry(following):
-            parts += _envelope(following)
+            parts.append(_envelope(following))
             self._announced = following
         wire.write(b"".join(parts))
         self._awaits_data = False
@@ -228,17 +228,13 @@ class SmtpSession:
             wire.end("the relay refused RSET")
 
 
-def _envelope(lease: Lease) -> list[bytes]:
+def _envelope(lease: Lease) -> bytes:
     sender, recipient = lease.sender, lease.delivery.address
     extension = "" if sender.isascii() and recipient.isascii() else " SMTPUTF8"
     if lease.extensions:
         extension = "".join(f" {each}" for each in dict.fromkeys([*lease.extensions, *extension.split()]))
-    return [
-        f"MAIL FROM:<{sender}>{extension}\r\n".encode(),
-        f"RCPT TO:<{recipient}>\r\n".encode(),
-        *[f"RCPT TO:<{delivery.address}>\r\n".encode() for delivery in lease.others],
-        b"DATA\r\n",
-    ]
+    more = "".join([f"RCPT TO:<{each.address}>\r\n" for each in lease.others]) if lease.others else ""
+    return f"MAIL FROM:<{sender}>{extension}\r\nRCPT TO:<{recipient}>\r\n{more}DATA\r\n".encode()
 
 
 def _slices(pieces: list[bytes]) -> Iterator[bytes | memoryview]:

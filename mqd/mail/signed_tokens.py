@@ -15,7 +15,7 @@ from typing import NamedTuple
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-from mqd.model.ids import message_id_header, message_number, message_of
+from mqd.model.ids import last_delivery, message_id_header, message_number, message_of
 from mqd.model.records import Message
 
 UNSUBSCRIBE_PATH = "/public/unsubscribe/"
@@ -50,6 +50,7 @@ class SignedTokens:
         """With `dev`, the links in previews work, so that a developer can try them."""
         self._secret = secret
         self._last_unsigned_message = last_unsigned_message
+        self._last_unsigned_delivery = last_delivery(last_unsigned_message)
         self._dev = dev
         # Keyed BLAKE2 is a MAC by itself, and takes a fraction of HMAC's time for each copy of a list.
         self._id_mac = hashlib.blake2b(key=hmac.digest(secret, b"message-id", "sha256"), digest_size=7)
@@ -68,7 +69,7 @@ class SignedTokens:
         Every reader sees the token, for example in a MIME boundary. So where there are several readers,
         each id has a signature in the token's place.
         """
-        if copies > 1 and self.signs_ids_of(message_of(delivery_id)):
+        if copies > 1 and delivery_id > self._last_unsigned_delivery:
             mac = self._id_mac.copy()
             mac.update(f"{token}.{delivery_id:x}".encode())
             token = mac.hexdigest()

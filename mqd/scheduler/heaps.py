@@ -31,6 +31,7 @@ class Scheduler(Generic[E]):
     def __init__(self, unsorted: RouteQueue) -> None:
         self.unsorted = unsorted  # where a flow stands until its route is known
         self.needs_refill = False  # whether `refills` would give any
+        self.throttled: set[int] = set()  # flows
         self._flows: dict[int, Flow[E]] = {}
         self._subflows: dict[int, set[int]] = {}  # the route flows and side flows of each main flow
         self._sleepers: list[tuple[int, int]] = []  # a heap of (ready time, flow id)
@@ -206,12 +207,14 @@ class Scheduler(Generic[E]):
         """Let a flow give only one entry each `interval`."""
         if flow := self._flows.get(flow_id):
             flow.interval, flow.not_before = interval, now + interval
+            self.throttled.add(flow_id)
             self._activate_lists(flow.key_queue)
 
     def end_throttle(self, flow_id: int) -> None:
         for each in (flow_id, *self._subflows[flow_id]) if flow_id in self._subflows else (flow_id,):
             if (flow := self._flows.get(each)) and flow.interval:
                 flow.interval = flow.not_before = 0
+                self.throttled.discard(each)
                 self._wake(flow)
 
     def refills(self) -> Iterator[Refill[E]]:
@@ -254,6 +257,7 @@ class Scheduler(Generic[E]):
         if self._flows.get(flow.id) is not flow:
             return
         del self._flows[flow.id]
+        self.throttled.discard(flow.id)
         flow.shrink(0)
         flow.horizon = None
         flow.key_queue.lists.discard(flow)

@@ -8,7 +8,7 @@ no further connection while it is *silent* and is being *overtaken*:
 - It is overtaken if the relay has taken mail that was leased well after it.
 
 Neither holds on a relay that is slow for all mail, or for a busy domain that has one slow mail. With no other
-mail to overtake it, a silent domain is only kept off the last free connection.
+mail to overtake it, a domain that has never been answered is only kept off the last free connection.
 """
 
 from msgspec import Struct
@@ -53,7 +53,8 @@ class InFlight:
         if (mail := self.mails.pop(delivery_id, None)) is None:
             return True
         if len(self._answered) > _MOST_DOMAINS:
-            self._answered = {each.domain: self._answered.get(each.domain, 0) for each in self.mails.values()}
+            busy = {each.domain for each in self.mails.values()}
+            self._answered = {domain: at for domain, at in self._answered.items() if domain in busy}
         self._answered[mail.domain] = self._leased
         took, number = now - mail.since, mail.number
         if has_passed and number > self._last_passed:
@@ -75,6 +76,9 @@ class InFlight:
     def all_stalled_at(self) -> int | None:
         newest = next(reversed(self.mails.values()), None)
         return self._stalls_at(newest) if newest else None
+
+    def has_answered(self, domain: str) -> bool:
+        return domain in self._answered
 
     def silent(self, domain: str) -> list[Sending]:
         answered = self._answered.get(domain, 0)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 from mqd.clock import Clock
 from mqd.mail.compose import ComposedMail
 from mqd.mail.templates import TemplateError
-from mqd.model.ids import is_list_flow, route_flow
+from mqd.model.ids import is_list_flow, message_of, route_flow
 from mqd.model.records import VARS_ON_DISK, Abilities, Delivery, Lease, Message, address_of
 from mqd.model.states import State
 from mqd.model.times import SECOND
@@ -28,6 +28,7 @@ from mqd.sending.window import Window
 from mqd.services.incidents import Incidents
 from mqd.storage.messages import NewMessage
 from mqd.storage.upkeep import EXPIRY_REPLY
+from mqd.storage.writer import Writer
 
 # Takes an address, a lane and a list's name. Gives why such mail must not be sent, or None if it may be.
 WhySuppressed = Callable[[str, int, str | None], str | None]
@@ -42,6 +43,7 @@ class Dispatcher:
         *,
         scheduler: Scheduler[Delivery],
         router: Router,
+        writer: Writer,
         window: Window,
         leases: Leases,
         mail_cache: MailCache,
@@ -55,6 +57,7 @@ class Dispatcher:
         self.last_leased_at = 0
         self._scheduler = scheduler
         self._router = router
+        self._writer = writer
         self._window = window
         self._leases = leases
         self._mail_cache = mail_cache
@@ -100,7 +103,7 @@ class Dispatcher:
         skipped: Collection[int] = (),
     ) -> Delivery | None:
         """The next one in `queues`, which take turns by `turn`, or an unsorted one that belongs in them."""
-        if self._recorder.is_behind:
+        if self._writer.is_behind:
             return None
         scheduler, router, searched = self._scheduler, self._router, queues
         if router.sorts:
@@ -121,7 +124,7 @@ class Dispatcher:
 
     def lease(self, delivery: Delivery, now: int, abilities: Abilities, most: int) -> Lease | None:
         """Lease a delivery that waits in a heap. A shared mail takes up to `most` recipients along."""
-        if (mail := self._mail_cache.get(delivery.message_id)) is None:
+        if (mail := self._mail_cache.get(message_of(delivery.id))) is None:
             self._load(delivery, now)
             return None
         taken: list[Delivery] = []
@@ -161,19 +164,20 @@ class Dispatcher:
 
     def may_send(self, lease: Lease) -> bool:
         """The last check before a mail's data leaves, as a lease can wait long behind a slow relay."""
-        for delivery in lease.deliveries:
-            if self._leases.is_withdrawn(delivery.id):
+        message, withdrawn = lease.message, self._leases.withdrawn
+        for delivery in (lease.delivery, *lease.others):
+            if delivery.id in withdrawn or self._why_suppressed(
+                delivery.address, message.lane, lease.list_name
+            ):
                 return False
-            if self._why_suppressed(delivery.address, lease.message.lane, lease.list_name):
-                return False
-        return not self._is_overdue(lease.message)
+        return message.expires_at is None or self._clock.wall() < message.expires_at
 
     def _make_lease(
         self, mail: ComposedMail, delivery: Delivery, abilities: Abilities, now: int
     ) -> Lease | None:
         """Returns None if the delivery has ended instead."""
         message, self.last_leased_at = mail.message, now
-        if self._is_overdue(message):
+        if message.expires_at is not None and message.expires_at <= self._clock.wall():
             self._recorder.end(delivery, State.EXPIRED, EXPIRY_REPLY)
             return None
         if reason := self._why_suppressed(delivery.address, message.lane, mail.list_name):
@@ -250,9 +254,6 @@ class Dispatcher:
         else:
             self.move(delivery, its_flow, now)
         return False
-
-    def _is_overdue(self, message: Message) -> bool:
-        return message.expires_at is not None and message.expires_at <= self._clock.wall()
 
 
 def _go_together(first: Delivery, other: Delivery, by_domain: bool) -> bool:

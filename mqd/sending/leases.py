@@ -16,8 +16,8 @@ from mqd.model.records import Delivery, Lease
 class Leases:
     def __init__(self) -> None:
         self.on_withdrawn_end: list[Callable[[], None]] = []
+        self.withdrawn: set[int] = set()  # delivery ids; others may only read it
         self._active: dict[int, Delivery] = {}
-        self._withdrawn: set[int] = set()
         self._lapsed: dict[int, Lease] = {}  # remote leases that ran out, until they are leased again
 
     @property
@@ -34,9 +34,9 @@ class Leases:
     def end(self, delivery: Delivery) -> bool:
         """Returns whether the lease had been withdrawn."""
         del self._active[delivery.id]
-        if delivery.id not in self._withdrawn:
+        if delivery.id not in self.withdrawn:
             return False
-        self._withdrawn.remove(delivery.id)
+        self.withdrawn.remove(delivery.id)
         for listener in self.on_withdrawn_end:
             listener()
         return True
@@ -44,19 +44,13 @@ class Leases:
     def withdraw(self, is_chosen: Callable[[int], bool]) -> int:
         """Withdraw the leases whose delivery ids are chosen. Returns how many that is."""
         chosen = list(filter(is_chosen, self._active))
-        self._withdrawn.update(chosen)
+        self.withdrawn.update(chosen)
         self.forget_lapsed(list(filter(is_chosen, self._lapsed)))
         return len(chosen)
 
-    def is_withdrawn(self, delivery_id: int) -> bool:
-        return delivery_id in self._withdrawn
-
-    def withdrawn(self) -> list[int]:
-        return list(self._withdrawn)
-
     def note_lapsed(self, lease: Lease) -> None:
         """A remote lease has run out. Call this before it ends. Its worker may still report it as sent."""
-        self._lapsed.update((each.id, lease) for each in lease.deliveries if each.id not in self._withdrawn)
+        self._lapsed.update((each.id, lease) for each in lease.deliveries if each.id not in self.withdrawn)
 
     def forget_lapsed(self, delivery_ids: Iterable[int]) -> None:
         for delivery_id in delivery_ids:

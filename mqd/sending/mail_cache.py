@@ -113,8 +113,10 @@ class MailCache:
 
     def leased(self, message: Message, recipients: int) -> None:
         """Drop a mail that will most likely not be needed again."""
-        if message.accepted > 1 or self._small.pop(message.id, None) is None:
+        if message.id not in self._small:
             self._large.leased(message.id, recipients)
+        elif message.accepted == 1:
+            del self._small[message.id]
 
     def add_new(self, message: Message, content: Content) -> None:
         """Spare new mail a read from the journal, unless that would push out mail that is needed sooner."""

@@ -52,11 +52,6 @@ class Recorder:
     def reconfigure(self, config: Config) -> None:
         self._rules.configure(config.retry)
 
-    @property
-    def is_behind(self) -> bool:
-        """Whether outcomes cannot be recorded, so that anything sent now might be sent again."""
-        return self._writer.is_behind
-
     def sent(
         self,
         delivery: Delivery,
@@ -65,7 +60,7 @@ class Recorder:
         outcome: Outcome,
         on_commit: Callable[[], None],
     ) -> None:
-        if message.accepted > 1:
+        if message.id in self._rules.streaks or self._scheduler.throttled:
             self._rules.forget_streak(message.id)
             self._scheduler.end_throttle(message.first_flow)
         sent = Sent(delivery, self._clock.wall(), relay, outcome, on_commit)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from mqd.clock import Alarm, Clock
+from mqd.model.ids import lane_of
 from mqd.model.records import Abilities, Delivery, Lease, Vacancy
 from mqd.model.states import Blame, Outcome, State
 from mqd.scheduler.health import RelayHealth
@@ -142,8 +143,7 @@ class RelaySource:
             return False
         if self.health.pause and not self._probe_is_due(now):
             return False
-        waiting = self._selector.next_delivery(now, Vacancy(takes_bulk=False, is_last=True))
-        return bool(waiting and waiting.is_untried and not self._in_flight.silent(waiting.domain))
+        return self._selector.has_urgent_mail(now)
 
     def connected(self) -> None:
         self.health.connected(self._clock.now())
@@ -171,7 +171,7 @@ class RelaySource:
                 return None
             if self._evidence.retests.wanted and not (delivery := self._after_retest(delivery, vacancy, now)):
                 return None
-            lane = delivery.lane
+            lane = lane_of(delivery.flow)
             if vacancy.only_lane is not None and vacancy.only_lane != lane:
                 return None
             most = min(abilities.most_recipients, selector.allowance[lane])
@@ -224,7 +224,7 @@ class RelaySource:
         if self.health.pause and not self._evidence.retests.is_under_way(delivery.id):
             self._probe, self._probed_through = lease, self._activity.newest_message
             self._alarm.ring_by(now + NEW_MAIL_PROBE)
-        self._selector.leased(lane)
+        self._selector.leased(lane, now)
         count = 1 + len(lease.others)
         if recorded := self.state.begin(count, now):
             lease.preparations += (recorded,)

@@ -37,6 +37,7 @@ _BULK_FIRST = _URGENT_FIRST[::-1]
 _URGENT_ONLY = _URGENT_FIRST[:1]
 _NO_LIMIT = (UNLIMITED, UNLIMITED)
 _MOVED_AT_ONCE = 200
+_LOOK_FOR_STALLS_EVERY = 8  # leases, and after each commit
 
 
 class Wait(NamedTuple):
@@ -68,6 +69,7 @@ class Selector:
         self._dispatcher = dispatcher
         self._alarm = alarm
         self._turn = self._since_bulk = self._moved = self._improvements = 0
+        self._may_be_stalling = False
         self._skipped: dict[int, int | None] = {}  # flows, each with its `Wait.until`
         self._lanes: tuple[int, ...] = _URGENT_FIRST
         self._queues: list[RouteQueue] = []
@@ -96,15 +98,26 @@ class Selector:
             if delivery is None:
                 if len(router.routes) == known:  # or sorting has found a new route, which may be this relay's
                     return None
-            elif not (self._domains.troubled or vacancy.is_last or self._in_flight.may_be_stalling(now)):
+            elif not (self._domains.troubled or self._may_be_stalling or vacancy.is_last):
                 return delivery
             elif wait := self._wait_for_domain(delivery, vacancy, now):
                 self.skip(delivery, wait, now)
             else:
                 return delivery
 
-    def leased(self, lane: int) -> None:
+    def has_urgent_mail(self, now: int) -> bool:
+        """Whether new transactional mail waits for a domain that has no mail on the wire."""
+        stalled = {mail.domain for mail in self._in_flight.mails.values()}
+        while delivery := self.next_delivery(now, Vacancy(takes_bulk=False)):
+            if delivery.domain not in stalled:
+                return delivery.is_untried
+            self.skip(delivery, Wait(delivery.domain, now), now)
+        return False
+
+    def leased(self, lane: int, now: int) -> None:
         self._turn += 1
+        if not self._turn % _LOOK_FOR_STALLS_EVERY:
+            self._may_be_stalling = self._in_flight.may_be_stalling(now)
         self._since_bulk = 0 if lane else self._since_bulk + 1
 
     def skip(self, delivery: Delivery, wait: Wait, now: int) -> None:
@@ -126,7 +139,7 @@ class Selector:
 
     def look_again(self, now: int) -> None:
         """Something has changed, such as a commit or the time, so skipped flows may be free."""
-        self._moved = 0
+        self._moved, self._may_be_stalling = 0, self._in_flight.may_be_stalling(now)
         if self._skipped:
             if self._improvements != self._domains.improvements:
                 self._improvements = self._domains.improvements
@@ -173,9 +186,11 @@ class Selector:
 
     def _wait_for_domain(self, delivery: Delivery, vacancy: Vacancy, now: int) -> Wait | None:
         domain, in_flight = delivery.domain, self._in_flight
-        trouble, silent = self._domains.troubled.get(domain), in_flight.silent(domain)
-        if trouble is None and not silent:
+        trouble = self._domains.troubled.get(domain)
+        is_unproven = vacancy.is_last and not in_flight.has_answered(domain)
+        if not (trouble or is_unproven or self._may_be_stalling):
             return None
+        silent = in_flight.silent(domain)
         stalled = [
             mail for mail in silent if mail.lane == delivery.lane and in_flight.is_overtaken(mail, now)
         ]
@@ -187,7 +202,7 @@ class Selector:
             if now < opens_at or self._has_its_connections(domain, trouble, delivery.lane):
                 trouble.blocked_at = now
                 return Wait(domain, now, opens_at if now < opens_at else None)
-        if is_stalling or (vacancy.is_last and len(silent) >= min(2, self._connections - 1) and silent):
+        if is_stalling or (is_unproven and len(silent) >= min(2, self._connections - 1) and silent):
             return Wait(domain, silent[0].since + MOVE_ASIDE_AFTER)
         return None
 

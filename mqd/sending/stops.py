@@ -133,7 +133,7 @@ class Stops:
             async with self._flags_lock:
                 applied = await self._writer.call(
                     stops.apply_flags,
-                    self._leases.withdrawn(),
+                    list(self._leases.withdrawn),
                     then=lambda step: self._window.reload(step.flows),
                 )
             has_more = applied.has_more

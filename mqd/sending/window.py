@@ -96,7 +96,8 @@ class Window:
         """Move a delivery from its heap to the leases."""
         self._scheduler.take(delivery, now)
         self._leases.begin(delivery)
-        self.refill()
+        if self._scheduler.needs_refill:
+            self.refill()
 
     def put_back(self, delivery: Delivery, key: int) -> None:
         """End the lease of a delivery that is still queued, and let it wait for its next turn."""

@@ -5,6 +5,7 @@ to write than 2,000 chunks. These reads therefore write too, and run in the writ
 """
 
 import sqlite3
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -31,9 +32,7 @@ _VARS = f"iif(length(d.vars) > {LONGEST_VARS_IN_MEMORY}, '{VARS_ON_DISK}', d.var
 _DUE = "deliveries INDEXED BY deliveries_due WHERE state = 'queued'"
 
 # A row's values are checked against their types, so that a damaged one is found here and not while sending.
-_Row: Any = msgspec.defstruct(
-    "_Row", [("is_stopped", int | None), *((field.name, field.type) for field in _STORED)], array_like=True
-)
+_Row: Any = tuple[int | None, *(field.type for field in _STORED)]  # type: ignore[misc]
 _decode_rows = msgspec.json.Decoder(list[_Row]).decode
 
 
@@ -64,7 +63,7 @@ def read_deliveries(db: sqlite3.Connection, query: str, values: Any) -> list[tup
     columns = ", ".join(_VARS if field.name == "vars" else f"d.{field.name}" for field in _STORED)
     # They come as one JSON value, because the thread gives up the GIL for each row that it fetches.
     as_json = f"SELECT json_group_array(json_array({_IS_STOPPED}, {columns})) FROM ({query}) d"
-    found = map(msgspec.structs.astuple, _decode_rows(db.execute(as_json, values).fetchone()[0]))
+    found = _decode_rows(db.execute(as_json, values).fetchone()[0])
     return [(Delivery(*row[1:]), bool(row[0])) for row in found]
 
 
@@ -115,4 +114,4 @@ def _read_after(
         SELECT * FROM {_DUE} AND flow = :flow AND ready_at > :at
         ORDER BY ready_at, id LIMIT :count"""
     found = read_deliveries(db, query, {"flow": flow, "at": after[0], "id": after[1], "count": count})
-    return sorted(row for row in found if chunk is None or row[0].id < chunk)
+    return sorted([row for row in found if chunk is None or row[0].id < chunk], key=itemgetter(0))
