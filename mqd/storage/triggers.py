@@ -1,7 +1,9 @@
 """Keeps the counts of mail and jobs by state, in the same transaction as each change.
 
-Stats and start-up read these counts, so they never scan. No other rule lives in a trigger. The triggers are
-temporary: each start creates them on the writing connection, so they are no part of the stored format.
+Stats and start-up read these counts, so they never scan. The triggers also keep what follows from a count,
+such as `finished_at`, and refuse a change of state that `MOVES` lacks. No other rule lives in one. The
+triggers are temporary: each start creates them on the writing connection, so they are no part of the stored
+format.
 """
 
 from mqd.model.ids import sql_message_of
