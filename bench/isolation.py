@@ -1,6 +1,7 @@
 """How long a password reset and the rest of a list wait for troubled mail, and what many lists cost."""
 
 import asyncio
+import signal
 import sys
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -146,7 +147,8 @@ async def _slowest_reset(cases):
             await daemon.send(f"reset{number}@good.example", **mail)
             waits.append(await next_moment() - began)
             await asyncio.sleep(_BETWEEN_RESETS)
-        await daemon.stop(how=9)  # or it would wait for the slow domain
+        await stack.aclose()
+        await daemon.stop(signal.SIGKILL)  # or it would wait for the slow domain
         return max(waits)
 
 
@@ -161,7 +163,7 @@ async def _time_for_the_rest(domain):
         began = time.monotonic()
         await rig.post_list(daemon, request)
         took = await next_moment() - began
-        await daemon.stop(how=9)
+        await daemon.stop(signal.SIGKILL)
         return took
 
 
