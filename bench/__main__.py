@@ -72,7 +72,7 @@ OTHERS = {
     "large": rich_mail.large,
     "signed": rich_mail.signed,
     "spreadsheet": rich_mail.spreadsheet,
-    "halts": rich_mail.halts,
+    "stops": rich_mail.stops,
     "workers": workers.scaling,
     "mishaps": workers.mishaps,
     "rates": workers.rates,

@@ -6,7 +6,7 @@ from bench import rig
 from bench.report import Figures
 from tests.support.crash import CONNECTIONS, crash_rounds
 
-KILLS = 200
+KILLS = 1000
 
 
 async def kills(figures: Figures):

@@ -9,7 +9,8 @@ from contextlib import closing
 from bench import rig
 from bench.backlog import side_by_side
 from bench.report import Figures
-from mqd.storage import flows, lookup, triggers
+from mqd.storage import flows, lookup
+from mqd.storage.layout import triggers
 from tests.support.daemon import smtp
 
 _RARE = 60  # recipients that each narrow filter finds, a little over a page

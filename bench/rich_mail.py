@@ -1,4 +1,4 @@
-"""Templates, large mail, DKIM, spreadsheets, and halting a long list."""
+"""Templates, large mail, DKIM, spreadsheets, and pausing and cancelling a long list."""
 
 import base64
 import csv
@@ -116,7 +116,7 @@ async def spreadsheet(figures: Figures):
         figures.value("A CSV of 1,000,000 rows: peak memory", daemon.peak_memory(), "MB", at_most=250)
 
 
-async def halts(figures: Figures):
+async def stops(figures: Figures):
     async with rig.sink(1_000_000) as sink, rig.mqd(sink.port) as daemon:
         message = (await rig.post_list(daemon, rig.list_request(rig.addresses(1_000_000))))["id"]
         for verb in ("pause", "resume", "cancel"):

@@ -99,7 +99,7 @@ def _show_backup(answer: dict[str, Any]) -> None:
 @click.argument("file", type=click.Path(path_type=Path, dir_okay=False))
 def backup(client: Client, file: Path) -> Any:
     """Write a consistent copy of the journal, while the daemon runs or not."""
-    from mqd.storage.backup import back_up
+    from mqd.storage.files.backup import back_up
 
     if click.get_current_context().meta.get("url"):
         raise click.UsageError(

@@ -29,7 +29,7 @@ def _fetch(client: Client) -> dict[str, Any]:
         }
         if click.get_current_context().meta.get("url"):
             raise
-        from mqd.storage import backup
+        from mqd.storage.files import backup
 
         with suppress(Fault):
             return answer | {"mail": backup.counts(client.settings().journal_file), "relays": []}

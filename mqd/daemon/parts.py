@@ -54,7 +54,8 @@ from mqd.status.progress import Progress
 from mqd.status.records import Records
 from mqd.status.relays import RelayReporter
 from mqd.status.stats import Stats
-from mqd.storage import reads, reports
+from mqd.storage import reads
+from mqd.storage.feedback import reports
 from mqd.storage.journal import Journal
 
 

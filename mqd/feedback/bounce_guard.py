@@ -12,7 +12,7 @@ from mqd.model.records import LIST_ABOVE
 from mqd.model.times import SECOND, iso
 from mqd.sending.stops import Stops
 from mqd.services.periodic import PeriodicTask
-from mqd.storage import reports
+from mqd.storage.feedback import reports
 from mqd.storage.journal import Journal
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,8 @@ from mqd.mail.reports import Finding
 from mqd.mail.signed_tokens import SignedTokens, delivery_named_by
 from mqd.model.ids import message_of
 from mqd.model.records import Delivery, Message
-from mqd.storage import reads, reports, search
+from mqd.storage import reads, search
+from mqd.storage.feedback import reports
 from mqd.storage.journal import Journal
 from mqd.storage.search import Filter, Row
 

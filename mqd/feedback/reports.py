@@ -28,7 +28,7 @@ from mqd.model.times import SECOND, iso
 from mqd.sending.activity import Activity
 from mqd.sending.leases import Leases
 from mqd.services import slow_work
-from mqd.storage import reports
+from mqd.storage.feedback import reports
 from mqd.storage.journal import Journal
 from mqd.text import readable
 

@@ -30,9 +30,9 @@ from mqd.model.replies.feedback import (
 from mqd.model.states import Lane
 from mqd.model.times import iso
 from mqd.services.disk_guard import RECORD_SIZE, DiskGuard
-from mqd.storage import suppressions
+from mqd.storage.feedback import suppressions
+from mqd.storage.feedback.suppressions import Entry
 from mqd.storage.journal import Journal
-from mqd.storage.suppressions import Entry
 from mqd.text import from_spreadsheet, readable
 
 _BITS = 22  # the filter has 4 MB; with a million addresses, one look-up in 200 is a false positive

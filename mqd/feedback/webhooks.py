@@ -1,7 +1,8 @@
 """Posts events to each webhook endpoint, in order and in batches, and bounds what waits for an endpoint.
 
-The events are in the journal (see `mqd/storage/events.py`), and each endpoint has a cursor there. The cursor
-moves only after the endpoint has taken a batch, so an event may be told twice but is not lost in a crash.
+The events are in the journal (see `mqd/storage/feedback/events.py`), and each endpoint has a cursor there.
+The cursor moves only after the endpoint has taken a batch, so an event may be told twice but is not lost in a
+crash.
 """
 
 import asyncio
@@ -23,7 +24,7 @@ from mqd.model.replies.stats import WebhookStatus
 from mqd.model.times import DAY, MINUTE, SECOND, iso
 from mqd.services.disk_guard import DiskGuard
 from mqd.services.periodic import PeriodicTask
-from mqd.storage import events
+from mqd.storage.feedback import events
 from mqd.storage.journal import Journal
 from mqd.storage.writer import call_each
 

@@ -14,7 +14,7 @@ from mqd.model.times import SECOND
 from mqd.services.disk_guard import DiskGuard
 from mqd.services.periodic import PeriodicTask
 from mqd.status.progress import Progress
-from mqd.storage import events
+from mqd.storage.feedback import events
 from mqd.storage.journal import Journal
 
 _EVERY = 2 * SECOND

@@ -15,8 +15,9 @@ import msgspec
 
 from mqd.model.ids import delivery_at, last_delivery, message_of
 from mqd.model.records import Delivery
-from mqd.storage import events, flows
-from mqd.storage.triggers import NOW
+from mqd.storage import flows
+from mqd.storage.feedback import events
+from mqd.storage.layout.triggers import NOW
 
 REPLY = "mqd could not read this recipient from its journal; its log says why"
 

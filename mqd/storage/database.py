@@ -14,7 +14,9 @@ from typing import Any, Self, TypeVar
 import aiosqlite
 
 from mqd.model.errors import Fault
-from mqd.storage import events, migrations, schema, transaction, triggers
+from mqd.storage import transaction
+from mqd.storage.feedback import events
+from mqd.storage.layout import migrations, schema, triggers
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from mqd.files import write_private
 from mqd.model.errors import Fault
 from mqd.storage import database
 from mqd.storage.database import Database
-from mqd.storage.folder import Folder
+from mqd.storage.files.folder import Folder
 from mqd.storage.writer import OnIncident, Writer
 
 T = TypeVar("T")

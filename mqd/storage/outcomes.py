@@ -1,7 +1,7 @@
 """Records what became of each attempt. Everything here runs inside the writer's transaction.
 
 Each statement changes a delivery only if it is still queued, so an outcome can never undo another state.
-Triggers keep the counts by state (see `triggers.py`).
+Triggers keep the counts by state (see `layout/triggers.py`).
 """
 
 import sqlite3
@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from mqd.model.records import Delivery
 from mqd.model.states import Blame, Outcome, State
-from mqd.storage import events, rows
+from mqd.storage import rows
+from mqd.storage.feedback import events
 
 KEPT_ATTEMPTS = 50  # of one delivery; the older ones are deleted
 

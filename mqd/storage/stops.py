@@ -23,7 +23,8 @@ from mqd.model.ids import (
 )
 from mqd.model.records import LIST_ABOVE, Message
 from mqd.model.states import StopFlag
-from mqd.storage import flows, reports
+from mqd.storage import flows
+from mqd.storage.feedback import reports
 from mqd.storage.reads import MESSAGE_COLUMNS
 
 STEP = 1000  # deliveries in one commit

@@ -8,7 +8,8 @@ import sqlite3
 
 from mqd.model.ids import Flows, delivery_at, last_delivery, message_of, sql_deliveries_of
 from mqd.model.records import Message
-from mqd.storage import events, lookup
+from mqd.storage import lookup
+from mqd.storage.feedback import events
 from mqd.storage.reads import MESSAGE_COLUMNS
 
 STEP = 500

@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 
 from mqd.model.errors import Fault
-from mqd.storage import migrations
+from mqd.storage.layout import migrations
 from tests.support.crash import CONNECTIONS, crash_rounds
 from tests.support.daemon import MQD, Embedded, people, run, smtp, until
 from tests.support.relay import STALL

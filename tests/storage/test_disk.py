@@ -185,8 +185,8 @@ async def test_sent_mail_never_fills_the_disk_and_the_oldest_goes_first(small_di
         await mqd.stop()
 
 
-@pytest.mark.parametrize("door", ["http", "http after a start", "smtp", "beanstalk"])
-async def test_new_work_waits_for_room_when_something_else_has_filled_the_disk(small_disk, relay, door):
+@pytest.mark.parametrize("server", ["http", "http after a start", "smtp", "beanstalk"])
+async def test_new_work_waits_for_room_when_something_else_has_filled_the_disk(small_disk, relay, server):
     ports = {"smtp": free_port(), "beanstalk": free_port()}
     listeners = {name: {"listen": f"127.0.0.1:{port}"} for name, port in ports.items()}
     mqd = await Embedded(small_disk, smtp(relay.port), **listeners).start()
@@ -199,15 +199,15 @@ async def test_new_work_waits_for_room_when_something_else_has_filled_the_disk(s
     try:
         for _ in range(14):
             await mqd.send(body="x" * 1_000_000, wait=20)
-        if door == "http after a start":
+        if server == "http after a start":
             await mqd.stop()
             fill(small_disk)
             await mqd.start()
         else:
             fill(small_disk)
-        if door == "smtp":
+        if server == "smtp":
             assert await asyncio.to_thread(submit) == {}
-        elif door == "beanstalk":
+        elif server == "beanstalk":
             with closing(await Beanstalk.connect(ports["beanstalk"])) as client:
                 assert await client.put()
         else:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mqd.storage import migrations
+from mqd.storage.layout import migrations
 from tests.support.daemon import Embedded, people, smtp
 from tests.support.hooks import bounce
 from tests.support.relay import Mail

@@ -45,8 +45,8 @@ async def _load(mqd, rng, names, requests, sizes):
 async def crash_rounds(folder, rounds, seed, how=signal.SIGKILL):
     rng, names, audit = random.Random(seed), itertools.count(), Audit()
     relay = await Relay().start()
-    door = {"listen": f"127.0.0.1:{(port := free_port())}"}
-    mqd = await Process(folder, smtp(relay.port, connections=CONNECTIONS), beanstalk=door).start()
+    server = {"listen": f"127.0.0.1:{(port := free_port())}"}
+    mqd = await Process(folder, smtp(relay.port, connections=CONNECTIONS), beanstalk=server).start()
     total = 0
     try:
         for _ in range(rounds):

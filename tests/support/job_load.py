@@ -1,4 +1,4 @@
-"""Puts and works jobs through both doors until the daemon dies, and then compares what is left."""
+"""Puts and works jobs through both servers until the daemon dies, and then compares what is left."""
 
 import asyncio
 from contextlib import contextmanager, suppress

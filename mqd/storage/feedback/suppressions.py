@@ -3,7 +3,7 @@
 import json
 import sqlite3
 
-from mqd.storage import events
+from mqd.storage.feedback import events
 
 Entry = tuple[str, str, str]  # address, scope, reason
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from mqd.model.ids import message_of, sql_first_delivery
 from mqd.model.records import Message
 from mqd.model.states import StopFlag
-from mqd.storage import events, suppressions
+from mqd.storage.feedback import events, suppressions
 from mqd.storage.reads import MESSAGE_COLUMNS
 
 KEPT_UNMATCHED = 1000

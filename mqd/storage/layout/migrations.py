@@ -6,7 +6,7 @@ append a new one. Each runs in one transaction, so a crash leaves either the old
 
 import sqlite3
 
-from mqd.storage import schema
+from mqd.storage.layout import schema
 
 _INITIAL = """
 CREATE TABLE keys (

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from mqd.model.ids import sql_message_of
-from mqd.storage.triggers import NOW
+from mqd.storage.layout.triggers import NOW
 
 STEP = 5000
 

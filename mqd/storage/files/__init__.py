@@ -1,0 +1,1 @@
+"""The files around the journal: its locked folder, and backups."""
