@@ -4,11 +4,12 @@ A relay may take half a minute over each mail for some domain, for example while
 would soon hold every connection, long before the first answer shows that anything is wrong. So a domain gets
 no further connection while it is *silent* and is being *overtaken*:
 
-- A mail is silent if the relay has answered no mail for its domain since it was leased.
+- A mail is silent if the relay has given no prompt answer for its domain since it was leased.
 - It is overtaken if the relay has taken mail that was leased well after it.
 
 Neither holds on a relay that is slow for all mail, or for a busy domain that has one slow mail. With no other
-mail to overtake it, a domain that has never been answered is only kept off the last free connection.
+mail to overtake it, a domain that has never been answered is only kept off the last free connection, until a
+silent mail's late answer shows that it is *slow*: far slower than is usual for this relay.
 """
 
 from msgspec import Struct
@@ -35,9 +36,10 @@ class Sending(Struct, gc=False):
 class InFlight:
     def __init__(self) -> None:
         self.mails: dict[int, Sending] = {}  # by the first delivery's id, the oldest first
+        self.last_answer_at = 0
         self._leased = 0  # the last number given out
         self._last_passed = 0  # the highest number that the relay has taken
-        self._answered: dict[str, int] = {}  # what `_leased` was at each domain's last answer
+        self._answered: dict[str, int] = {}  # what `_leased` was at each domain's last prompt answer
         self._usual = 0.0  # milliseconds for a mail
 
     def begin(self, delivery_id: int, domain: str, lane: int, now: int) -> None:
@@ -48,19 +50,29 @@ class InFlight:
         """The lease has ended without an answer."""
         self.mails.pop(delivery_id, None)
 
-    def answered(self, delivery_id: int, has_passed: bool, now: int) -> bool:
-        """Returns whether the answer was prompt, compared with those to other mail."""
+    def answered(self, delivery_id: int, has_passed: bool, limited_since: int | None, now: int) -> int:
+        """Returns how long the answer took if that makes its domain slow, and otherwise 0.
+
+        `limited_since` is when its domain was found slow. If a mail that left after that was not overtaken,
+        nothing quicker was there to send, and its time becomes the usual one.
+        """
         if (mail := self.mails.pop(delivery_id, None)) is None:
-            return True
+            return 0
+        took, is_first = now - mail.since, mail.number > self._last_passed
+        self.last_answer_at = now
+        if self.is_slow(took):
+            if not self._usual or (is_first and limited_since is not None and mail.since >= limited_since):
+                self._usual = took
+            elif self._answered.get(mail.domain, 0) < mail.number:
+                return took
         if len(self._answered) > _MOST_DOMAINS:
             busy = {each.domain for each in self.mails.values()}
             self._answered = {domain: at for domain, at in self._answered.items() if domain in busy}
         self._answered[mail.domain] = self._leased
-        took, number = now - mail.since, mail.number
-        if has_passed and number > self._last_passed:
-            self._last_passed = number
-            self._usual += (took - self._usual) / 8  # only of mail that was not overtaken
-        return not self.is_slow(took)
+        if has_passed and is_first:
+            self._last_passed = mail.number
+            self._usual += (max(took, 1) - self._usual) / 8
+        return 0
 
     def may_be_stalling(self, now: int) -> bool:
         """A quick look at the oldest mail, which spares nearly every lease the other checks."""

@@ -191,7 +191,13 @@ class RelaySource:
         now, first = self._clock.now(), lease.delivery.id
         if outcome.blame is Blame.CONNECTION:
             self._in_flight.end(first)
-        was_prompt = self._in_flight.answered(first, outcome.blame is Blame.SENT, lease.ended_at or now)
+        trouble = self._domains.troubled.get(lease.delivery.domain) if self._domains.troubled else None
+        limited_since = trouble.slow_since if trouble and trouble.slow_answer else None
+        took = self._in_flight.answered(
+            first, outcome.blame is Blame.SENT, limited_since, lease.ended_at or now
+        )
+        if not (was_prompt := not took):
+            self._domains.note_slow(lease.delivery.domain, took, now)
         if not lease.others:
             self._settle(lease, lease.delivery, outcome, on_commit, True, was_prompt, now)
             return
@@ -272,7 +278,7 @@ class RelaySource:
             recorder.sent(delivery, lease.message, self.name, outcome, on_commit)
             health.passed(lease.since, now)
             if self._domains.troubled:
-                self._domains.passed(delivery, delivery.domain, lease.since, was_prompt, now)
+                self._domains.passed(delivery.domain, lease.since, was_prompt, now)
         elif outcome.blame is Blame.CONNECTION:
             delivery.lockstep = True
             self._recorder.give_back(delivery, lease.message)
@@ -290,11 +296,12 @@ class RelaySource:
     ) -> None:
         evidence, health, now = self._evidence, self.health, self._clock.now()
         domain = delivery.domain
-        was_confirmed = domain in self._domains.troubled and self._domains.troubled[domain].is_confirmed
-        trouble = self._domains.refused(delivery, domain, outcome, lease.since, now, health.policy.probe)
+        is_named = health.is_passing(now) and names_the_destination(outcome.reply, domain)
+        trouble = self._domains.refused(delivery, outcome, lease.since, now, health.policy.probe, is_named)
         self._blamed_a_domain = trouble is not None
         if trouble:
-            if trouble.is_confirmed and not was_confirmed:
+            if trouble.is_confirmed and not trouble.is_reported:
+                trouble.is_reported = True
                 health.blamed_a_domain(now)
                 self.state.recent.forget(domain)
                 self._log.note_domain(domain, outcome, now)
@@ -311,9 +318,7 @@ class RelaySource:
         if verdict.charged and verdict.singled_out:
             health.blamed_the_mail(now)
         elif counts and not is_retest:  # the mail that follows a retest speaks for the relay
-            is_likely_the_domains = health.is_passing(now) and names_the_destination(outcome.reply, domain)
-            singled_out = verdict.singled_out or is_likely_the_domains
-            health.refused(delivery, ruling.outcome, lease.since, now, singled_out)
+            health.refused(delivery, ruling.outcome, lease.since, now, verdict.singled_out)
 
     def _notify(self) -> None:
         self._selector.look_again(self._clock.now())
@@ -338,5 +343,4 @@ class RelaySource:
             self._was_paused = paused
             self._window.notify_soon()
             if paused:  # it hears of new mail first, so that it gets its probe
-                self._domains.relay_paused(self._clock.now())
                 self._window.tell_first(self._notify)

@@ -199,14 +199,14 @@ class Selector:
             trouble = self._domains.note_slow(domain, waited, now)
         if trouble:
             opens_at = self._domains.opens_at(trouble, delivery)
-            if now < opens_at or self._has_its_connections(domain, trouble, delivery.lane):
+            if now < opens_at or self._has_its_connections(domain, trouble, delivery.lane, now):
                 trouble.blocked_at = now
                 return Wait(domain, now, opens_at if now < opens_at else None)
         if is_stalling or (is_unproven and len(silent) >= min(2, self._connections - 1) and silent):
             return Wait(domain, silent[0].since + MOVE_ASIDE_AFTER)
         return None
 
-    def _has_its_connections(self, domain: str, trouble: DomainTrouble, lane: int) -> bool:
+    def _has_its_connections(self, domain: str, trouble: DomainTrouble, lane: int, now: int) -> bool:
         """Lanes are counted apart, so that a newsletter's probe never keeps a password reset waiting."""
         if not (trouble.is_backed_off or trouble.slow_answer):
             return False
@@ -218,7 +218,10 @@ class Selector:
             return False
         troubled = self._domains.troubled
         all_slow = sum(each in troubled and troubled[each].slow_answer > 0 for each in domains)
-        return own >= STALLED_MAILS[lane] or all_slow >= max(1, self._connections // 3)
+        # In a very small pool, slow bulk mail would hold the only connection, so it waits for a lull.
+        is_lull = now >= self._in_flight.last_answer_at + SECOND
+        most = max(self._connections // 3, int(is_lull or lane == Lane.TRANSACTIONAL))
+        return own >= STALLED_MAILS[lane] or all_slow >= most
 
     def _may_take(self, route: Route, now: int) -> bool:
         name, relays = self._relay.name, self._all_relays

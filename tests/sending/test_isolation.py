@@ -153,6 +153,47 @@ async def test_a_connection_is_freed_for_a_reset_when_all_have_stalled(start, re
     assert len(relay.mails) == connections + 1
 
 
+@pytest.mark.parametrize("connections", [2, 8])
+async def test_a_run_of_slow_addresses_is_passed_by_the_rest_of_its_list(start, relay, connections):
+    mqd = await start(smtp(relay.port, connections=connections))
+    relay.refuse("RCPT", STALL, is_bad)
+    await mqd.send(people(50) + at("bad.example", 100) + at("ok.example", 200))
+    await until(lambda: stalled(relay))
+
+    async def the_rest_has_passed():
+        before = len(relay.mails)
+        await asyncio.sleep(0.1)
+        if len(relay.mails) == before:
+            mqd.clock.skip(8)
+            relay.resume()
+        return sum("@ok" in each for each in relay.recipients) == 200
+
+    await until(the_rest_has_passed)
+    assert sum("@bad" in each for each in relay.recipients) < 60
+    await recovers(mqd, relay, 350)
+
+
+async def test_a_domain_with_a_steady_limit_is_not_hammered(mqd, relay):
+    allowed, refused = [3], []
+
+    def is_over_its_limit(session):
+        if is_bad(session) and not allowed[0]:
+            refused.append(session.recipient)
+            return True
+        allowed[0] -= is_bad(session)
+        return False
+
+    def three_more_have_passed():
+        allowed[0] = 3
+        return len(relay.mails) == 300
+
+    relay.refuse("RCPT", "451 4.7.1 Too many messages for this destination, rate limited", is_over_its_limit)
+    await mqd.send(mixed(300, every=10))
+    await until(lambda: len(relay.mails) == 273)
+    await mqd.hurry(three_more_have_passed, 1)
+    assert len(refused) < 150
+
+
 async def test_one_slow_mail_does_not_hold_up_its_domain(mqd, relay):
     relay.refuse("DOT", STALL, lambda session: session.recipient == "user3@example.com")
     await mqd.send(people(600))

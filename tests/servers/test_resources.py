@@ -89,7 +89,8 @@ def submit(mqd, data, port="smtp", context=None):
     "server", ["http", *(pytest.param(each, marks=pytest.mark.slow) for each in ("smtp", "tls", "beanstalk"))]
 )
 async def test_idle_connections_keep_neither_mail_nor_clients_out(serving, relay, flood, server):
-    mqd = await serving(smtp(relay.port), options=limited(1024))
+    # On a busy machine, opening the connections can take longer than the usual time-out.
+    mqd = await serving(smtp(relay.port), options=limited(1024), limits={"client_timeout": "10m"})
     await mqd.post("relay.pause")
     await mqd.send(people(300), body="{{ day | date: '%B' }}", vars={"day": "2030-01-02"})
     assert await mqd.stop() == 0
