@@ -61,7 +61,7 @@ class InFlight:
         took, is_first = now - mail.since, mail.number > self._last_passed
         self.last_answer_at = now
         if self.is_slow(took):
-            if not self._usual or (is_first and limited_since is not None and mail.since >= limited_since):
+            if not self._usual or (is_first and limited_since is not None and mail.since > limited_since):
                 self._usual = took
             elif self._answered.get(mail.domain, 0) < mail.number:
                 return took
