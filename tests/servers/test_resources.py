@@ -99,8 +99,10 @@ async def test_idle_connections_keep_neither_mail_nor_clients_out(serving, relay
     await flood(mqd.ports[server], 1100)
     await mqd.post("relay.resume")
     await mqd.reaches(sent=300)
-    await until(lambda: has_problem(mqd, "too many connections"))
-    assert "too many connections" in (await mqd.ctl("stats"))[1]
+    # A TLS connection has large buffers, so memory runs out before the descriptors do.
+    words = "connections held too much memory" if server == "tls" else "too many connections"
+    await until(lambda: has_problem(mqd, words))
+    assert words in (await mqd.ctl("stats"))[1]
     await mqd.post("config.reload")
     await asyncio.to_thread(submit, mqd, b"Subject: s\r\n\r\nhi\r\n")
     client = await Beanstalk.connect(mqd.ports["beanstalk"])
