@@ -69,12 +69,12 @@ class Domains:
             return min(trouble.probe_at, trouble.refused_at + NEW_MAIL_PROBE)
         return trouble.probe_at
 
-    def passed(self, domain: str, leased_at: int, was_prompt: bool, now: int) -> None:
+    def passed(self, domain: str, leased_at: int, now: int) -> None:
         self._passed_at = now
         if trouble := self.troubled.get(domain):
             if domain in self._suspected and len(self._suspected) >= FEW:
                 self._suspected.clear()  # the relay has relented for one of many, so the limit was its own
-            self._improve(domain, trouble, leased_at, was_prompt, now)
+            self._improve(domain, trouble, leased_at, now)
             return
         for suspect, since in list(self._suspected.items()):
             if leased_at >= since:
@@ -125,6 +125,11 @@ class Domains:
         trouble.slow_answer = max(trouble.slow_answer, waited)
         return trouble
 
+    def note_prompt(self, trouble: DomainTrouble) -> None:
+        """Any prompt answer ends a domain's slowness, even a refusal."""
+        self.improvements += 1
+        trouble.slow_answer = 0
+
     def probe_now(self) -> None:
         self.improvements += 1
         for trouble in self.troubled.values():
@@ -146,14 +151,10 @@ class Domains:
         trouble.is_backed_off, trouble.is_confirmed, trouble.at_once = True, trouble.has_come_again, 0
         trouble.has_come_again = True
 
-    def _improve(
-        self, domain: str, trouble: DomainTrouble, leased_at: int, was_prompt: bool, now: int
-    ) -> None:
+    def _improve(self, domain: str, trouble: DomainTrouble, leased_at: int, now: int) -> None:
         self.improvements += 1
         self._suspected.pop(domain, None)
         trouble.refusals = 0
-        if was_prompt:
-            trouble.slow_answer = 0
         if not trouble.is_confirmed or now > trouble.refused_at + _RECOVERED_AFTER:
             trouble.is_backed_off = trouble.is_confirmed = False
         elif leased_at >= trouble.refused_at:

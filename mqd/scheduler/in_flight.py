@@ -9,7 +9,7 @@ no further connection while it is *silent* and is being *overtaken*:
 
 Neither holds on a relay that is slow for all mail, or for a busy domain that has one slow mail. With no other
 mail to overtake it, a domain that has never been answered is only kept off the last free connection, until a
-silent mail's late answer shows that it is *slow*: far slower than is usual for this relay.
+silent mail's late answer shows that it is *slow*: far slower than is usual for other domains.
 """
 
 from msgspec import Struct
@@ -61,7 +61,9 @@ class InFlight:
         took, is_first = now - mail.since, mail.number > self._last_passed
         self.last_answer_at = now
         if self.is_slow(took):
-            if not self._usual or (is_first and limited_since is not None and mail.since > limited_since):
+            has_comparison = len(self._answered) > (mail.domain in self._answered)
+            is_all_there_is = is_first and limited_since is not None and mail.since > limited_since
+            if is_all_there_is or not (self._usual and has_comparison):
                 self._usual = took
             elif self._answered.get(mail.domain, 0) < mail.number:
                 return took

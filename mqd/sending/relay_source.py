@@ -196,10 +196,12 @@ class RelaySource:
         took = self._in_flight.answered(
             first, outcome.blame is Blame.SENT, limited_since, lease.ended_at or now
         )
-        if not (was_prompt := not took):
+        if took:
             self._domains.note_slow(lease.delivery.domain, took, now)
+        elif trouble and trouble.slow_answer and outcome.blame is not Blame.CONNECTION:
+            self._domains.note_prompt(trouble)
         if not lease.others:
-            self._settle(lease, lease.delivery, outcome, on_commit, True, was_prompt, now)
+            self._settle(lease, lease.delivery, outcome, on_commit, True, now)
             return
         left, counted = len(lease.deliveries), set()
 
@@ -211,7 +213,7 @@ class RelaySource:
         for delivery in lease.deliveries:
             own = (lease.refused or {}).get(delivery.id, outcome)
             # To the relay's health, one transaction is one refusal, however many recipients it had.
-            self._settle(lease, delivery, own, one_committed, own.blame not in counted, was_prompt, now)
+            self._settle(lease, delivery, own, one_committed, own.blame not in counted, now)
             counted.add(own.blame)
 
     def give_back(self, lease: Lease, blame: Blame | None) -> None:
@@ -267,7 +269,6 @@ class RelaySource:
         outcome: Outcome,
         on_commit: Callable[[], None],
         counts: bool,
-        was_prompt: bool,
         now: int,
     ) -> None:
         health, recorder = self.health, self._recorder
@@ -278,7 +279,7 @@ class RelaySource:
             recorder.sent(delivery, lease.message, self.name, outcome, on_commit)
             health.passed(lease.since, now)
             if self._domains.troubled:
-                self._domains.passed(delivery.domain, lease.since, was_prompt, now)
+                self._domains.passed(delivery.domain, lease.since, now)
         elif outcome.blame is Blame.CONNECTION:
             delivery.lockstep = True
             self._recorder.give_back(delivery, lease.message)

@@ -157,6 +157,7 @@ class Selector:
         avoided = busy | {
             domain for domain, trouble in troubled if trouble.is_backed_off or trouble.slow_answer
         }
+        avoided -= {first.domain} - busy  # its turn has come
         candidates = [
             delivery
             for delivery in self._scheduler.candidates(now, self._queues, self._lanes)

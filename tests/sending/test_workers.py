@@ -121,7 +121,11 @@ async def test_a_cut_shorter_than_the_lease_repeats_nothing_and_a_longer_one_lit
     link.cut()
     await hire(mqd, smtp(relay.port))
     await mqd.reaches(sent=4000, timeout=60)
-    assert "w0 has gone silent" in (await mqd.get("stats"))["problems"][0]
+
+    async def is_missed():
+        return any("w0 has gone silent" in problem for problem in (await mqd.get("stats"))["problems"])
+
+    await until(is_missed)
     link.mend()
     await until(lambda: cut_off.log.count("answers again") == 2)
     await cut_off.stop()
